@@ -1,0 +1,1 @@
+//! Statistics of power traces.

@@ -1,0 +1,101 @@
+//! What the user tells the controller.
+
+use thiserror::Error;
+
+use crate::Budget;
+use crate::units::format_duration;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    /// All must hold.
+    pub budgets: Vec<Budget>,
+    /// The allowed violation share.
+    pub max_violations: f64,
+    /// How fast the one-second mean of power may rise.
+    pub ramp_w_per_s: Option<f64>,
+    /// Hard bounds on the concurrency limit, in sequences.
+    pub min_concurrency: u32,
+    pub max_concurrency: u32,
+    /// Hard bound on pacing: the workload always runs for this share of the time.
+    pub min_duty: f64,
+    /// False takes the guard away, for experiments. The hard bounds stay.
+    pub guarded: bool,
+    /// Decide, but hold nothing back.
+    pub shadow: bool,
+    /// The time between calls of [`Controller::step`](crate::Controller::step).
+    pub tick_s: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Error)]
+pub enum ConfigError {
+    #[error("no budget was given; add one, such as --budget 1200W@30s")]
+    NoBudget,
+    #[error("at most {} budgets can be held at once", Config::MOST_BUDGETS)]
+    TooManyBudgets,
+    #[error("the window of {budget} is shorter than two readings; use at least {} or a shorter --interval", format_duration(*shortest_s))]
+    WindowTooShort { budget: Budget, shortest_s: f64 },
+    #[error("the window of {0} is too long to control; the longest is 24h")]
+    WindowTooLong(Budget),
+    #[error("{0}")]
+    OutOfRange(&'static str),
+}
+
+impl Config {
+    pub const MOST_BUDGETS: usize = 16;
+    pub const LONGEST_WINDOW_S: f64 = 86_400.0;
+
+    pub fn new(budgets: Vec<Budget>) -> Self {
+        Self {
+            budgets,
+            max_violations: 0.01,
+            ramp_w_per_s: None,
+            min_concurrency: 1,
+            max_concurrency: 16_384,
+            min_duty: 0.1,
+            guarded: true,
+            shadow: false,
+            tick_s: 0.1,
+        }
+    }
+
+    pub fn shortest_window_s(&self) -> f64 {
+        self.budgets.iter().map(|budget| budget.window_s).fold(f64::INFINITY, f64::min)
+    }
+
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let require = |holds: bool, rule| holds.then_some(()).ok_or(ConfigError::OutOfRange(rule));
+        require(
+            (0.01..=10.0).contains(&self.tick_s),
+            "--interval must be from 10ms to 10s to control by",
+        )?;
+        require(
+            (0.0..=1.0).contains(&self.max_violations),
+            "--max-violations must be from 0% to 100%",
+        )?;
+        require((0.01..=1.0).contains(&self.min_duty), "--min-duty must be from 1% to 100%")?;
+        require(self.ramp_w_per_s.is_none_or(|rate| rate > 0.0), "--ramp must be above zero")?;
+        require(
+            (1..=self.max_concurrency).contains(&self.min_concurrency),
+            "--min-concurrency must be at least 1 and at most --max-concurrency",
+        )?;
+        match self.budgets.len() {
+            0 => return Err(ConfigError::NoBudget),
+            count if count > Self::MOST_BUDGETS => return Err(ConfigError::TooManyBudgets),
+            _ => {}
+        }
+        let shortest_s = 2.0 * self.tick_s;
+        for &budget in &self.budgets {
+            require(
+                budget.watts > 0.0 && budget.watts.is_finite(),
+                "a budget must be above zero watts",
+            )?;
+            if budget.window_s.is_nan() || budget.window_s < shortest_s {
+                return Err(ConfigError::WindowTooShort { budget, shortest_s });
+            }
+            if budget.window_s > Self::LONGEST_WINDOW_S {
+                return Err(ConfigError::WindowTooLong(budget));
+            }
+        }
+        Ok(())
+    }
+}

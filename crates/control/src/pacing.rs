@@ -1,0 +1,146 @@
+//! When to pause and resume so that a workload runs for a given share of the time.
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+use thiserror::Error;
+
+/// The pacing lever, as found when it was tried.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Pacing {
+    pub period_s: f64,
+    /// Total power while paused, if it was seen.
+    pub paused_w: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Error)]
+#[error(
+    "a pause takes {:.0} ms to act, too slow for a window of {window_s} s; use a window of at least {shortest_window_s:.1} s",
+    delay_s * 1e3
+)]
+pub struct WindowTooShort {
+    pub delay_s: f64,
+    pub window_s: f64,
+    pub shortest_window_s: f64,
+}
+
+/// The period for the shortest budget window and a pause that takes `delay_s` to act.
+///
+/// A window that holds few periods ripples with them, so short windows get a short period.
+pub fn period_for(window_s: f64, delay_s: f64) -> Result<f64, WindowTooShort> {
+    const DELAYS_PER_PERIOD: f64 = 4.0;
+    const FEWEST_PERIODS: f64 = 2.0;
+    let shortest_s = DELAYS_PER_PERIOD * delay_s;
+    let shortest_window_s = FEWEST_PERIODS * shortest_s;
+    if window_s < shortest_window_s {
+        return Err(WindowTooShort { delay_s, window_s, shortest_window_s });
+    }
+    Ok((window_s / 10.0).clamp(0.06, 0.1).max(shortest_s))
+}
+
+/// What the workload should be doing, and when to ask again.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Beat {
+    pub paused: bool,
+    pub until_s: f64,
+}
+
+/// Alternates running and pausing. It keeps account of the time really spent in each, so late
+/// wake-ups and slow pause calls do not bend the duty, and a new duty acts at once.
+#[derive(Debug)]
+pub struct Metronome {
+    period_s: f64,
+    this_period_s: f64,
+    rng: ChaCha8Rng,
+    paused: bool,
+    last: Option<(f64, f64)>,
+    /// Running time ahead of the duty's share.
+    lead_s: f64,
+}
+
+impl Metronome {
+    /// Spreads the ripple over a band, and keeps it from locking on to the sensor's rhythm.
+    const JITTER: f64 = 0.15;
+    /// A shorter pause costs its overhead and saves nothing.
+    const SHORTEST_PHASE_S: f64 = 0.004;
+
+    pub fn new(period_s: f64, seed: u64) -> Self {
+        let rng = ChaCha8Rng::seed_from_u64(seed);
+        Self { period_s, this_period_s: period_s, rng, paused: false, last: None, lead_s: 0.0 }
+    }
+
+    /// Call at the last beat's `until_s`, or sooner with a new duty.
+    pub fn beat(&mut self, now_s: f64, duty: f64) -> Beat {
+        let duty = if duty.is_nan() { 1.0 } else { duty.clamp(0.01, 1.0) };
+        if let Some((then_s, earlier_duty)) = self.last.replace((now_s, duty)) {
+            let running = if self.paused { 0.0 } else { 1.0 };
+            self.lead_s += (running - earlier_duty) * (now_s - then_s);
+            self.lead_s = self.lead_s.clamp(-self.period_s, self.period_s);
+        }
+        if duty >= 1.0 {
+            (self.paused, self.lead_s) = (false, 0.0);
+            return Beat { paused: false, until_s: now_s + self.period_s };
+        }
+        if self.left_s(duty) < 1e-4 {
+            self.paused = !self.paused;
+            if !self.paused {
+                let jitter = self.rng.random_range(-Self::JITTER..Self::JITTER);
+                self.this_period_s = self.period_s * (1.0 + jitter);
+            }
+        }
+        Beat { paused: self.paused, until_s: now_s + self.left_s(duty).max(1e-3) }
+    }
+
+    fn left_s(&self, duty: f64) -> f64 {
+        let phase_s = (duty.min(1.0 - duty) * self.this_period_s).max(Self::SHORTEST_PHASE_S);
+        let half_swing_s = 0.5 * phase_s * duty.max(1.0 - duty);
+        if self.paused {
+            (self.lead_s + half_swing_s) / duty
+        } else {
+            (half_swing_s - self.lead_s) / (1.0 - duty)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of a minute spent running, and the number of pauses.
+    fn play(duty: f64, late_s: f64) -> (f64, u32) {
+        let mut metronome = Metronome::new(0.1, 1);
+        let (mut now_s, mut ran_s, mut pauses) = (0.0, 0.0, 0);
+        while now_s < 60.0 {
+            let beat = metronome.beat(now_s, duty);
+            let next_s = beat.until_s + late_s;
+            if beat.paused {
+                pauses += 1;
+            } else {
+                ran_s += next_s - now_s;
+            }
+            now_s = next_s;
+        }
+        (ran_s / now_s, pauses)
+    }
+
+    #[test]
+    fn keeps_the_duty_and_the_period() {
+        for duty in [0.1, 0.4, 0.7, 0.95] {
+            let (share, pauses) = play(duty, 0.0);
+            assert!((share - duty).abs() < 0.002, "{duty}: {share}");
+            assert!((570..630).contains(&pauses), "{duty}: {pauses}");
+        }
+        assert_eq!(play(1.0, 0.0), (1.0, 0));
+    }
+
+    #[test]
+    fn late_wake_ups_do_not_bend_the_duty() {
+        assert!((play(0.8, 0.015).0 - 0.8).abs() < 0.005);
+    }
+
+    #[test]
+    fn a_slow_pause_lengthens_the_period_or_is_refused() {
+        assert_eq!(period_for(5.0, 0.1), Ok(0.4));
+        assert!(period_for(0.5, 0.1).is_err());
+    }
+}

@@ -1,0 +1,7 @@
+//! The one live loop: sample, decide, apply, record. `gate`, `run` and `record` all run it.
+
+mod status;
+mod workload;
+
+pub use status::{Alarm, Status};
+pub use workload::{Pausable, PauseError, Workload};

@@ -1,0 +1,1 @@
+//! A simulated LLM server, its traffic and its power sensor.

@@ -1,0 +1,88 @@
+//! The flags that set up the controller, shared by every command that runs one.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use wattgate_control::policy::{self, Policy, PolicySpec};
+use wattgate_control::units::{parse_ramp, parse_share};
+use wattgate_control::{Budget, Config, Controller};
+
+const LARGEST_POLICY_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Control")]
+pub struct ControlArgs {
+    /// Power budget for the sum of the devices, such as 1200W@30s (the window defaults to 1s); repeat to hold several
+    #[arg(long = "budget", value_name = "POWER[@WINDOW]")]
+    pub budgets: Vec<Budget>,
+    /// auto, ppo, ppo:FILE, threshold, hysteresis, random, static:N or off
+    #[arg(long, default_value_t)]
+    pub policy: PolicySpec,
+    /// Share of the time that a budget may be passed
+    #[arg(long, value_name = "SHARE", default_value = "1%", value_parser = parse_share)]
+    pub max_violations: f64,
+    /// How fast power may rise, such as 100W/s
+    #[arg(long, value_name = "RATE", value_parser = parse_ramp)]
+    pub ramp: Option<f64>,
+    /// The concurrency limit never goes below this many sequences
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub min_concurrency: u32,
+    /// The concurrency limit never goes above this many sequences
+    #[arg(long, value_name = "N", default_value_t = 16_384)]
+    pub max_concurrency: u32,
+    /// Pacing always lets the workload run for this share of the time
+    #[arg(long, value_name = "SHARE", default_value = "10%", value_parser = parse_share)]
+    pub min_duty: f64,
+    /// Decide and record, but hold nothing back
+    #[arg(long)]
+    pub shadow: bool,
+    /// Take the guard away, for experiments: the policy alone then answers for the budget
+    #[arg(long)]
+    pub unguarded: bool,
+    /// Seed for everything random
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl ControlArgs {
+    pub fn config(&self, tick_s: f64) -> Config {
+        Config {
+            budgets: self.budgets.clone(),
+            max_violations: self.max_violations,
+            ramp_w_per_s: self.ramp,
+            min_concurrency: self.min_concurrency,
+            max_concurrency: self.max_concurrency,
+            min_duty: self.min_duty,
+            guarded: !self.unguarded,
+            shadow: self.shadow,
+            tick_s,
+        }
+    }
+
+    pub fn policy(&self) -> anyhow::Result<Box<dyn Policy>> {
+        let weights = match &self.policy {
+            PolicySpec::Ppo(Some(file)) => Some(read_weights(file)?),
+            _ => None,
+        };
+        policy::build(&self.policy, weights.as_deref(), self.seed)
+            .with_context(|| format!("cannot use --policy {}", self.policy))
+    }
+
+    pub fn controller(&self, tick_s: f64) -> anyhow::Result<Controller> {
+        Ok(Controller::new(self.config(tick_s), self.policy()?)?)
+    }
+}
+
+fn read_weights(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(file)
+        .and_then(|opened| opened.take(LARGEST_POLICY_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the policy {}", file.display()))?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_POLICY_BYTES,
+        "{} is over 64 MiB, so it is not a policy; `wattgate train` makes one",
+        file.display()
+    );
+    Ok(bytes)
+}

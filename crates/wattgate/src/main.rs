@@ -1,0 +1,29 @@
+//! The `wattgate` command.
+
+mod commands;
+mod control_args;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Exit status for bad usage or input; clap uses the same.
+const BAD_INPUT: u8 = 2;
+
+/// Get the most LLM work out of a fixed power budget.
+#[derive(Debug, Parser)]
+#[command(name = "wattgate", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
+    cli.command.run().unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        ExitCode::from(BAD_INPUT)
+    })
+}
