@@ -3,6 +3,7 @@
 mod commands;
 mod control_args;
 mod output;
+mod read_args;
 
 use std::process::ExitCode;
 
