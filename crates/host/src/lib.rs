@@ -1,1 +1,19 @@
 //! This machine's sensors and processes.
+
+mod child;
+mod claim;
+mod helper;
+mod journal;
+mod pace;
+mod procfs;
+mod wait;
+mod watchdog;
+
+pub use child::{ChildCommand, ChildStdout, SpawnError};
+pub use claim::Claim;
+pub use helper::serve_as_helper;
+pub use journal::{
+    Holder, Journal, JournalEntry, JournalError, ResumeCall, ResumeEngine, repair_abandoned,
+    state_dir,
+};
+pub use pace::{PaceError, ProcessPauser, vet_command};

@@ -1,5 +1,6 @@
 //! The one live loop: sample, decide, apply, record. `gate`, `run` and `record` all run it.
 
+mod process;
 mod status;
 mod workload;
 

@@ -1,0 +1,231 @@
+//! What must be undone if wattgate dies, written down before it is done.
+//!
+//! Each wattgate has two files. `ID.json` lists its entries and is replaced atomically, rarely.
+//! `ID.marks` says who holds each entry paused, and takes one small write at each change. The owner
+//! keeps `ID.marks` locked, so a journal whose lock is free has been abandoned. Nothing is synced:
+//! the page cache outlives a process, and no pause outlives a reboot.
+
+mod format;
+mod repair;
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use thiserror::Error;
+
+use format::{Contents, Mark};
+pub(crate) use format::{Entry, MARKS};
+pub use format::{Holder, ResumeCall, ResumeEngine};
+pub use repair::repair_abandoned;
+pub(crate) use repair::{Reader, repair_folder};
+
+use crate::helper;
+use crate::watchdog::Supervisor;
+
+#[derive(Debug, Error)]
+pub enum JournalError {
+    #[error("there is no folder for wattgate's journal; set WATTGATE_STATE_DIR to one")]
+    NoStateDir,
+    #[error(
+        "cannot keep the journal in {}: {cause}; set WATTGATE_STATE_DIR to a writable folder of your own",
+        folder.display()
+    )]
+    Storage { folder: PathBuf, cause: io::Error },
+    #[error("cannot start the watchdog, and pacing is not safe without it: {0}")]
+    WatchdogStart(io::Error),
+    #[error("the watchdog is not running, so pacing waits until it has been started again")]
+    WatchdogDown,
+}
+
+/// `$WATTGATE_STATE_DIR`, else `wattgate` in the XDG state folder.
+pub fn state_dir() -> Result<PathBuf, JournalError> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let xdg = || variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = || Some(std::env::home_dir()?.join(".local/state"));
+    variable("WATTGATE_STATE_DIR")
+        .map(PathBuf::from)
+        .or_else(|| Some(xdg().or_else(home)?.join("wattgate")))
+        .ok_or(JournalError::NoStateDir)
+}
+
+pub(crate) fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+/// A journal names processes to signal and addresses to call, so only our own is trusted.
+fn private_folder(state_dir: &Path) -> io::Result<PathBuf> {
+    let user = nix::unistd::geteuid().as_raw();
+    let folder = std::path::absolute(state_dir)?.join(format!("journal-{user}"));
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let found = fs::symlink_metadata(&folder)?;
+    if !found.is_dir() || found.uid() != user {
+        return Err(io::Error::other(format!("{} is not a folder of yours", folder.display())));
+    }
+    if found.mode() & 0o077 != 0 {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+    }
+    Ok(folder)
+}
+
+/// This process's journal. Clones share it; it is removed with the last of them, unless something
+/// is still paused, which the watchdog then resumes.
+#[derive(Debug, Clone)]
+pub struct Journal(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    // Dropped first, so that the watchdog finds the journal closed when it is dismissed.
+    files: Mutex<Files>,
+    watchdog: Option<(Supervisor, PathBuf)>,
+}
+
+impl Journal {
+    /// Opens a journal in the state directory and starts its watchdog, which first repairs what
+    /// dead wattgates left. The running binary must be `wattgate`.
+    pub fn start() -> Result<Self, JournalError> {
+        let program = helper::own_program().map_err(JournalError::WatchdogStart)?;
+        Self::start_in(&state_dir()?, &program)
+    }
+
+    /// As [`Journal::start`], for a host program that is not the `wattgate` binary at `program`.
+    pub fn start_in(state_dir: &Path, program: &Path) -> Result<Self, JournalError> {
+        let files = Files::create(state_dir)?;
+        let log = files.path.with_file_name("watchdog.log");
+        let supervisor = Supervisor::start(program.to_owned(), files.path.clone(), log)
+            .map_err(JournalError::WatchdogStart)?;
+        let watchdog = Some((supervisor, program.to_owned()));
+        Ok(Self(Arc::new(Shared { files: Mutex::new(files), watchdog })))
+    }
+
+    /// A journal that only a later start would repair, for tests.
+    pub fn unwatched(state_dir: &Path) -> Result<Self, JournalError> {
+        Ok(Self(Arc::new(Shared { files: Mutex::new(Files::create(state_dir)?), watchdog: None })))
+    }
+
+    /// Enters an engine, not yet paused, with the call that resumes it.
+    pub fn add_engine(&self, resume: ResumeCall) -> Result<JournalEntry, JournalError> {
+        self.add(Entry::Engine(resume))
+    }
+
+    pub(crate) fn add(&self, entry: Entry) -> Result<JournalEntry, JournalError> {
+        let mut files = self.0.files.lock();
+        let index = files.marks.len();
+        files.marks.push(Mark::default());
+        files.contents.entries.push(entry);
+        files.saved = false;
+        files
+            .mark(index, Holder::Nobody)
+            .and_then(|()| files.save())
+            .map_err(|e| files.error(e))?;
+        Ok(JournalEntry { journal: self.clone(), index })
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.0.files.lock().path.clone()
+    }
+
+    pub(crate) fn helper_program(&self) -> Option<&Path> {
+        self.0.watchdog.as_ref().map(|(_, program)| program.as_path())
+    }
+}
+
+/// One thing that can be paused.
+#[derive(Debug)]
+pub struct JournalEntry {
+    journal: Journal,
+    index: usize,
+}
+
+impl JournalEntry {
+    /// Says whose pause it is. Mark [`Holder::Wattgate`] before pausing, and do not pause if that
+    /// fails; mark [`Holder::Nobody`] after resuming. The watchdog undoes wattgate's pause, and only
+    /// that, when wattgate dies or has not marked the entry anew for three seconds.
+    pub fn mark(&self, holder: Holder) -> Result<(), JournalError> {
+        let shared = &self.journal.0;
+        let pausing = holder == Holder::Wattgate;
+        if pausing && shared.watchdog.as_ref().is_some_and(|(post, _)| !post.is_on_duty()) {
+            return Err(JournalError::WatchdogDown);
+        }
+        let mut files = shared.files.lock();
+        let saved = if pausing { files.save() } else { Ok(()) };
+        saved.and_then(|()| files.mark(self.index, holder)).map_err(|cause| files.error(cause))
+    }
+
+    /// Takes effect on disk when the entry is next marked as wattgate's.
+    pub(crate) fn replace(&self, entry: Entry) {
+        let mut files = self.journal.0.files.lock();
+        if files.contents.entries[self.index] != entry {
+            files.contents.entries[self.index] = entry;
+            files.saved = false;
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Files {
+    path: PathBuf,
+    contents: Contents,
+    saved: bool,
+    marks_file: File,
+    marks: Vec<Mark>,
+}
+
+impl Files {
+    fn create(state_dir: &Path) -> Result<Self, JournalError> {
+        let create = || {
+            let nanos = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+            let name = format!("{}-{nanos}.json", std::process::id());
+            let path = private_folder(state_dir)?.join(name);
+            let marks_file =
+                private_file().write(true).create_new(true).open(path.with_extension(MARKS))?;
+            let contents = Contents::new();
+            let mut files = Self { path, contents, saved: false, marks_file, marks: Vec::new() };
+            files.marks_file.lock()?;
+            files.save()?;
+            Ok(files)
+        };
+        create().map_err(|cause| JournalError::Storage { folder: state_dir.to_owned(), cause })
+    }
+
+    /// Also writes the file again if it has been deleted.
+    fn save(&mut self) -> io::Result<()> {
+        if self.saved && self.path.exists() {
+            return Ok(());
+        }
+        let draft = self.path.with_extension("draft");
+        let mut file = private_file().write(true).create(true).truncate(true).open(&draft)?;
+        io::Write::write_all(&mut file, &serde_json::to_vec(&self.contents)?)?;
+        fs::rename(draft, &self.path)?;
+        self.saved = true;
+        Ok(())
+    }
+
+    fn mark(&mut self, index: usize, holder: Holder) -> io::Result<()> {
+        let mark = Mark { holder, serial: self.marks[index].serial + 1 };
+        self.marks_file.write_all_at(mark.line().as_bytes(), Mark::offset(index))?;
+        self.marks[index] = mark;
+        Ok(())
+    }
+
+    fn error(&self, cause: io::Error) -> JournalError {
+        JournalError::Storage { folder: self.path.parent().unwrap_or(&self.path).into(), cause }
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        if self.marks.iter().all(|mark| mark.holder != Holder::Wattgate) {
+            repair::remove(&self.path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
