@@ -6,6 +6,7 @@ mod helper;
 mod journal;
 mod pace;
 mod procfs;
+pub mod sensor;
 mod wait;
 mod watchdog;
 

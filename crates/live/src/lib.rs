@@ -1,8 +1,55 @@
 //! The one live loop: sample, decide, apply, record. `gate`, `run` and `record` all run it.
+//!
+//! Each device is polled on its own thread, a tick thread steps the controller, and a pacer thread
+//! pauses the workload. None of them waits for another, for the disk or for the log.
+//!
+//! ```
+//! use wattgate_control::{Device, Provenance, Scope};
+//! use wattgate_host::sensor::{Sample, Sensor, SensorError, SensorSet};
+//! use wattgate_live::{Session, Spec};
+//!
+//! struct Steady;
+//!
+//! impl Sensor for Steady {
+//!     fn device(&self) -> Device {
+//!         let (id, name) = ("steady".into(), "a steady load".into());
+//!         Device { id, name, scope: Scope::Board, provenance: Provenance::Simulated, limit_w: None }
+//!     }
+//!
+//!     fn read(&mut self) -> Result<Sample, SensorError> {
+//!         Ok(Sample { power_w: Some(250.0), ..Sample::default() })
+//!     }
+//! }
+//!
+//! let sensors = SensorSet::new("example", vec![Box::new(Steady)]);
+//! let summary = Session::start(Spec::new("example", sensors, 0.1))?.stop();
+//! assert_eq!(summary.mean_w.map(f64::round), Some(250.0));
+//! # Ok::<(), wattgate_live::StartError>(())
+//! ```
 
+mod alarms;
+mod clock;
+mod conditions;
+mod gauges;
+mod herald;
+mod ledger;
+mod monitor;
+mod pacer;
+mod poller;
 mod process;
+mod refresh;
+mod session;
 mod status;
+mod steering;
+mod summary;
+mod survey;
+mod tick;
 mod workload;
 
+pub use monitor::Monitor;
+pub use pacer::PacingState;
+pub use session::{Control, Session, Spec, StartError};
 pub use status::{Alarm, Status};
+pub use summary::Summary;
+pub use survey::{DeviceSurvey, survey};
 pub use workload::{Pausable, PauseError, Workload};

@@ -1,9 +1,12 @@
 //! The `wattgate` command.
 
 mod commands;
+mod console;
 mod control_args;
 mod output;
 mod read_args;
+mod sensor_args;
+mod status_line;
 
 use std::process::ExitCode;
 
@@ -22,7 +25,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
+    tracing_subscriber::fmt().with_writer(|| console::Log).with_target(false).without_time().init();
     cli.command.run().unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         ExitCode::from(BAD_INPUT)

@@ -1,0 +1,107 @@
+//! Finds the processes that listen on a local TCP port, and notices when they change.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::procfs;
+use super::tree::Tree;
+use crate::sensor::SensorError;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const LISTENING: &str = "0A";
+/// These only pass connections on, so their CPU time says nothing about the server.
+const FORWARDERS: [&str; 8] = [
+    "docker-proxy",
+    "rootlesskit",
+    "rootlessport",
+    "slirp4netns",
+    "pasta",
+    "kubectl",
+    "ssh",
+    "socat",
+];
+
+#[derive(Debug)]
+pub(super) struct Listener {
+    port: u16,
+    /// The inodes of the listening sockets whose owners are in the tree.
+    followed: Vec<String>,
+    last_look: Option<(Instant, Result<(), SensorError>)>,
+}
+
+impl Listener {
+    pub(super) fn new(port: u16) -> Self {
+        Self { port, followed: Vec::new(), last_look: None }
+    }
+
+    /// Adds a new server to `tree`. While nothing listens there is no server, and it draws nothing.
+    pub(super) fn follow(&mut self, tree: &mut Tree) -> Result<(), SensorError> {
+        match &self.last_look {
+            Some((at, outcome)) if at.elapsed() < LOOK_EVERY => outcome.clone(),
+            _ => {
+                let outcome = self.look(tree);
+                self.last_look = Some((Instant::now(), outcome.clone()));
+                outcome
+            }
+        }
+    }
+
+    fn look(&mut self, tree: &mut Tree) -> Result<(), SensorError> {
+        let sockets = listening_sockets(self.port);
+        if sockets.iter().all(|socket| self.followed.contains(socket)) {
+            return Ok(());
+        }
+        let servers: Vec<u32> = owners(&sockets)
+            .filter(|pid| procfs::stat(*pid).is_some_and(|stat| !FORWARDERS.contains(&&*stat.name)))
+            .collect();
+        if servers.is_empty() {
+            return Err(SensorError::Failed(format!(
+                "the server on port {} belongs to another user or lies behind a forwarder; --sensor cpu:PID names it",
+                self.port
+            )));
+        }
+        servers.into_iter().for_each(|pid| tree.adopt(pid));
+        self.followed = sockets;
+        Ok(())
+    }
+}
+
+pub(super) fn is_local(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback() || address.is_unspecified()
+}
+
+fn listening_sockets(port: u16) -> Vec<String> {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open);
+    let rows = tables.flat_map(|table| BufReader::new(table).lines().map_while(Result::ok));
+    let inode = |row: String| {
+        let fields: Vec<&str> = row.split_ascii_whitespace().collect();
+        let (address, its_port) = fields.get(1)?.split_once(':')?;
+        let wanted = *fields.get(3)? == LISTENING
+            && u16::from_str_radix(its_port, 16) == Ok(port)
+            && is_local(parse_address(address)?);
+        fields.get(9).filter(|_| wanted).map(|inode| (*inode).to_owned())
+    };
+    rows.filter_map(inode).collect()
+}
+
+/// The kernel prints an address as 32-bit words in the machine's own byte order.
+fn parse_address(hex: &str) -> Option<IpAddr> {
+    let mut bytes = Vec::new();
+    for start in (0..hex.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(hex.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()
+}
+
+fn owners(sockets: &[String]) -> impl Iterator<Item = u32> {
+    let links: Vec<PathBuf> =
+        sockets.iter().map(|inode| format!("socket:[{inode}]").into()).collect();
+    procfs::pids().filter(move |pid| {
+        let mut files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        files.any(|file| fs::read_link(file.path()).is_ok_and(|link| links.contains(&link)))
+    })
+}

@@ -1,0 +1,112 @@
+//! Sensors: NVML for NVIDIA GPUs, RAPL for CPU packages, and an estimate from CPU time.
+
+mod choose;
+mod cpu;
+mod nvml;
+mod rapl;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use thiserror::Error;
+use wattgate_control::{Device, Provenance};
+
+pub use choose::{Choice, SensorSpec, SensorSpecError};
+pub use cpu::CpuTarget;
+
+/// Each message names the cause and, where there is one, the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+pub enum SensorError {
+    /// This machine has no such sensor.
+    #[error("{0}")]
+    Absent(String),
+    /// It will not work until someone acts. On a first read, this keeps a run from starting.
+    #[error("{0}")]
+    Unusable(String),
+    /// It may work next time.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// One read of one device. A value that the device does not give is `None`, never zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Sample {
+    pub power_w: Option<f64>,
+    /// How much of the past `power_w` averages over: 0 for an instantaneous reading.
+    pub averaged_over_s: f64,
+    /// Energy since any fixed moment. A fall is taken as a reset.
+    pub counter_j: Option<f64>,
+}
+
+/// What is read at a lower rate than power.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Telemetry {
+    pub temperature_c: Option<f64>,
+    /// A share from 0 to 1.
+    pub utilization: Option<f64>,
+    /// A share from 0 to 1.
+    pub memory_activity: Option<f64>,
+    pub sm_clock_mhz: Option<f64>,
+    pub memory_clock_mhz: Option<f64>,
+    /// NVML's bit mask of reasons for lowered clocks.
+    pub throttle_reasons: Option<u64>,
+}
+
+pub type TelemetryReader = Box<dyn FnMut() -> Telemetry + Send>;
+
+/// The power of one device. It is polled on a thread of its own, so a read may block.
+pub trait Sensor: Send {
+    fn device(&self) -> Device;
+
+    /// The sample is timed when this returns, so read a counter last.
+    fn read(&mut self) -> Result<Sample, SensorError>;
+
+    /// Power outside this range is dropped as impossible.
+    fn plausible_w(&self) -> RangeInclusive<f64> {
+        0.0..=f64::MAX
+    }
+
+    /// Whether the counter advances in steps, as NVML's does, and is not current at every read.
+    fn counter_steps(&self) -> bool {
+        false
+    }
+
+    /// A reader for another thread, so that slow queries never delay a power reading.
+    fn telemetry(&self) -> Option<TelemetryReader> {
+        None
+    }
+}
+
+/// The devices whose power is added up. They must not overlap.
+pub struct SensorSet {
+    /// As `--sensor` takes it.
+    pub name: String,
+    pub sensors: Vec<Box<dyn Sensor>>,
+    pub driver_version: Option<String>,
+    /// What the user must know to read the figures rightly.
+    pub notes: Vec<String>,
+}
+
+impl SensorSet {
+    pub fn new(name: &str, sensors: Vec<Box<dyn Sensor>>) -> Self {
+        Self { name: name.to_owned(), sensors, driver_version: None, notes: Vec::new() }
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        self.sensors.iter().map(|sensor| sensor.device()).collect()
+    }
+
+    /// The honest label for the total; `None` without devices.
+    pub fn provenance(&self) -> Option<Provenance> {
+        self.sensors.iter().map(|sensor| sensor.device().provenance).max()
+    }
+}
+
+impl fmt::Debug for SensorSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SensorSet")
+            .field("name", &self.name)
+            .field("devices", &self.devices())
+            .finish_non_exhaustive()
+    }
+}

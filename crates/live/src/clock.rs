@@ -1,0 +1,61 @@
+//! The run's monotonic clock, and bounded waits for the loop's threads.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+/// Seconds since the start of the run. The wall clock never enters.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Clock(Instant);
+
+impl Clock {
+    pub(crate) fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(crate) fn now_s(self) -> f64 {
+        self.0.elapsed().as_secs_f64()
+    }
+
+    pub(crate) fn instant(self, at_s: f64) -> Instant {
+        self.0 + Duration::try_from_secs_f64(at_s).unwrap_or_default()
+    }
+
+    /// Waits for threads that may be stuck for good. False if `done` did not come in time.
+    pub(crate) fn wait_for(self, most_s: f64, mut done: impl FnMut() -> bool) -> bool {
+        let deadline_s = self.now_s() + most_s;
+        while !done() {
+            if self.now_s() >= deadline_s {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        true
+    }
+}
+
+/// Set once, to end the sleep of every thread that waits on it.
+#[derive(Debug, Default)]
+pub(crate) struct Stop {
+    is_set: Mutex<bool>,
+    wake: Condvar,
+}
+
+impl Stop {
+    pub(crate) fn set(&self) {
+        *self.is_set.lock() = true;
+        self.wake.notify_all();
+    }
+
+    /// False if the stop came first.
+    pub(crate) fn sleep_until(&self, deadline: Instant) -> bool {
+        let mut is_set = self.is_set.lock();
+        self.wake.wait_while_until(&mut is_set, |is_set| !*is_set, deadline);
+        !*is_set
+    }
+}
+
+/// The first multiple of `period_s` after `now_s`. Missed turns are skipped, not made up.
+pub(crate) fn next_turn_s(now_s: f64, period_s: f64) -> f64 {
+    ((now_s / period_s).floor() + 1.0) * period_s
+}

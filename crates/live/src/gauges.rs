@@ -1,0 +1,99 @@
+//! What the polling threads have learnt. No sensor is ever called with this locked.
+
+use wattgate_control::meter::{Basis, DeviceMeter, Meter, PowerSpan, Reading, SensorTraits};
+use wattgate_host::sensor::{Sample, SensorError, Telemetry};
+
+use crate::refresh::Refresh;
+
+/// One device's latest raw values and faults.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge {
+    pub(crate) polls: u64,
+    pub(crate) failures: u64,
+    /// The latest read that failed, and which poll it was.
+    pub(crate) fault: Option<(u64, SensorError)>,
+    /// When the read that is now under way began.
+    pub(crate) reading_since_s: Option<f64>,
+    /// The usual time that a read takes.
+    pub(crate) call_s: f64,
+    pub(crate) latest: Option<Reading>,
+    /// Taken when it is recorded.
+    pub(crate) telemetry: Option<Telemetry>,
+    pub(crate) power_refresh: Refresh,
+    pub(crate) counter_refresh: Refresh,
+}
+
+impl Gauge {
+    /// Why the latest read failed, if it did.
+    pub(crate) fn failing(&self) -> Option<&SensorError> {
+        self.fault.as_ref().filter(|(poll, _)| *poll == self.polls).map(|(_, error)| error)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Gauges {
+    pub(crate) meter: Meter,
+    pub(crate) devices: Vec<Gauge>,
+}
+
+impl Gauges {
+    pub(crate) fn new(traits: Vec<SensorTraits>) -> Self {
+        let devices = traits.iter().map(|_| Gauge::default()).collect();
+        Self { meter: Meter::new(traits), devices }
+    }
+
+    pub(crate) fn each(&self) -> impl Iterator<Item = (&Gauge, &DeviceMeter)> {
+        self.devices.iter().zip(self.meter.devices())
+    }
+
+    pub(crate) fn push(&mut self, device: usize, at_s: f64, sample: Sample) {
+        let Sample { power_w, averaged_over_s, counter_j } = sample;
+        let reading = Reading { at_s, power_w, averaged_over_s, counter_j };
+        self.meter.push(device, reading);
+        let gauge = &mut self.devices[device];
+        gauge.latest = Some(reading);
+        if let Some(watts) = power_w {
+            gauge.power_refresh.push(at_s, watts);
+        }
+        if let Some(joules) = counter_j {
+            gauge.counter_refresh.push(at_s, joules);
+        }
+    }
+
+    /// How far every device has reported.
+    pub(crate) fn known_until_s(&self) -> Option<f64> {
+        let mut ends = self.meter.devices().iter().map(|device| Some(*device.known()?.end()));
+        ends.try_fold(f64::INFINITY, |until_s, end_s| Some(until_s.min(end_s?)))
+    }
+
+    /// Mean total power over the known part of a span.
+    pub(crate) fn total_w(&self, start_s: f64, end_s: f64) -> Option<f64> {
+        self.meter.devices().iter().map(|device| Some(device.mean(start_s, end_s)?.mean_w)).sum()
+    }
+
+    /// Mean total power over the last `span_s` that is known.
+    pub(crate) fn recent_w(&self, span_s: f64) -> Option<f64> {
+        let end_s = self.known_until_s()?;
+        self.total_w(end_s - span_s, end_s)
+    }
+
+    /// The longest that any device's latest power is averaged over by its sensor.
+    pub(crate) fn averaged_over_s(&self) -> f64 {
+        let spans = self.meter.devices().iter().filter_map(latest_span);
+        spans.map(|span| span.averaged_over_s).fold(0.0, f64::max)
+    }
+
+    /// How often the slowest of the values that the meter now relies on changes.
+    pub(crate) fn refresh_s(&self) -> Option<f64> {
+        let period_s = |(gauge, meter): (&Gauge, &DeviceMeter)| match latest_span(meter)?.basis {
+            Basis::Counter => gauge.counter_refresh.period_s(),
+            Basis::Readings => gauge.power_refresh.period_s(),
+        };
+        self.each().filter_map(period_s).reduce(f64::max)
+    }
+}
+
+fn latest_span(meter: &DeviceMeter) -> Option<PowerSpan> {
+    let end_s = *meter.known()?.end();
+    meter.mean(end_s - 1e-3, end_s)
+}

@@ -1,0 +1,84 @@
+//! A view of a running loop, for any thread.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use wattgate_control::State;
+
+use crate::clock::Clock;
+use crate::pacer::Link;
+use crate::{Alarm, PacingState, Status, conditions};
+
+/// A loop that has not ticked for this long, or five intervals, has stalled.
+pub(crate) fn stalled_after_s(interval_s: f64) -> f64 {
+    (5.0 * interval_s).max(2.0)
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Published {
+    pub(crate) status: Status,
+    pub(crate) mean_w: Option<f64>,
+    pub(crate) ever_raised: Vec<Alarm>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    clock: Clock,
+    interval_s: f64,
+    link: Arc<Link>,
+    published: Mutex<Published>,
+}
+
+/// Cheap to clone. None of its calls waits for a sensor, the disk or the controller.
+#[derive(Debug, Clone)]
+pub struct Monitor(Arc<Shared>);
+
+impl Monitor {
+    pub(crate) fn new(clock: Clock, interval_s: f64, link: Arc<Link>, status: Status) -> Self {
+        let published = Mutex::new(Published { status, mean_w: None, ever_raised: Vec::new() });
+        Self(Arc::new(Shared { clock, interval_s, link, published }))
+    }
+
+    /// The latest tick's status. Once ticks have ceased, it says so and gives no power.
+    pub fn status(&self) -> Status {
+        let mut status = self.0.published.lock().status.clone();
+        let silent_s = self.0.clock.now_s() - status.uptime_s;
+        if silent_s > stalled_after_s(self.0.interval_s) {
+            (status.power_w, status.state, status.duty) = (None, State::Stale, 1.0);
+            status.alarms.extend(conditions::loop_stalled(silent_s));
+        }
+        status
+    }
+
+    pub fn pacing(&self) -> PacingState {
+        self.0.link.state()
+    }
+
+    /// Waits up to `most_s` for the first attempt to prove pacing, and gives the state then.
+    pub fn wait_for_proof(&self, most_s: f64) -> PacingState {
+        self.0.clock.wait_for(most_s, || self.pacing() != PacingState::Proving);
+        self.pacing()
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.0.clock
+    }
+
+    pub(crate) fn interval_s(&self) -> f64 {
+        self.0.interval_s
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.0.link
+    }
+
+    pub(crate) fn published(&self) -> Published {
+        self.0.published.lock().clone()
+    }
+
+    pub(crate) fn publish(&self, status: &Status, mean_w: Option<f64>, ever_raised: &[Alarm]) {
+        let latest =
+            Published { status: status.clone(), mean_w, ever_raised: ever_raised.to_vec() };
+        *self.0.published.lock() = latest;
+    }
+}

@@ -1,0 +1,272 @@
+//! Proves the lever, tries it once, then keeps the duty. Every way out resumes the workload.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wattgate_control::pacing::{Beat, Metronome, Pacing, period_for};
+
+use super::trial::{self, Response};
+use super::{HandsOff, Link, Order, PacingState, Plan};
+use crate::clock::Clock;
+use crate::gauges::Gauges;
+use crate::monitor::stalled_after_s;
+use crate::{Pausable, PauseError};
+
+/// How often the trainer's hold is looked at, and a failed resume is tried again.
+const GLANCE_S: f64 = 0.05;
+const FIRST_BACKOFF_S: f64 = 0.25;
+const LONGEST_BACKOFF_S: f64 = 4.0;
+const LAST_RESUME_DEADLINE_S: f64 = 2.0;
+/// Hardware readings refresh about this often, so a trial can resolve nothing shorter.
+const TRIAL_STEP_S: f64 = 0.1;
+/// With slower readings a trial would not be brief, and the controller does without.
+const SLOWEST_TRIAL_STEP_S: f64 = 0.3;
+
+pub(super) struct Driver {
+    clock: Clock,
+    plan: Plan,
+    pausable: Box<dyn Pausable>,
+    link: Arc<Link>,
+    gauges: Arc<Mutex<Gauges>>,
+    /// A pause of ours is, or may be, in force.
+    holding: bool,
+    tried: bool,
+    paused_w: Option<f64>,
+    /// The delay that the trial found.
+    delay_s: f64,
+    backoff_s: f64,
+}
+
+impl Driver {
+    pub(super) fn new(
+        clock: Clock,
+        plan: Plan,
+        pausable: Box<dyn Pausable>,
+        link: Arc<Link>,
+        gauges: Arc<Mutex<Gauges>>,
+    ) -> Self {
+        link.shared.lock().state = match plan.hands_off {
+            None => PacingState::Proving,
+            Some(HandsOff::PolicyOff) => PacingState::Off,
+            Some(HandsOff::Shadow) => match period_for(plan.shortest_window_s, 0.0) {
+                Ok(period_s) => PacingState::Ready(Pacing { period_s, paused_w: None }),
+                Err(error) => PacingState::Refused(error.to_string()),
+            },
+        };
+        Self {
+            clock,
+            plan,
+            pausable,
+            link,
+            gauges,
+            holding: false,
+            tried: plan.interval_s > SLOWEST_TRIAL_STEP_S,
+            paused_w: None,
+            delay_s: 0.0,
+            backoff_s: FIRST_BACKOFF_S,
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        if self.plan.hands_off.is_none()
+            && catch_unwind(AssertUnwindSafe(|| self.pace_while_possible())).is_err()
+        {
+            self.holding = true;
+            self.set_state(PacingState::Refused("the pacer failed; please report this".into()));
+        }
+        self.stand_by(f64::INFINITY);
+        self.clock.wait_for(LAST_RESUME_DEADLINE_S, || {
+            self.let_run();
+            if self.holding {
+                std::thread::sleep(Duration::from_secs_f64(GLANCE_S));
+            }
+            !self.holding
+        });
+    }
+
+    fn pace_while_possible(&mut self) {
+        while let Err(error) = self.prove_and_pace() {
+            let wait_s = match error {
+                PauseError::HeldByTrainer => FIRST_BACKOFF_S,
+                PauseError::Refused(why) => return self.set_state(PacingState::Refused(why)),
+                PauseError::Unavailable(why) => {
+                    self.set_state(PacingState::Unavailable(why));
+                    let next_s = (2.0 * self.backoff_s).min(LONGEST_BACKOFF_S);
+                    std::mem::replace(&mut self.backoff_s, next_s)
+                }
+            };
+            if !self.stand_by(self.clock.now_s() + wait_s) {
+                return;
+            }
+        }
+    }
+
+    /// Keeps the workload running. False if the stop came first.
+    fn stand_by(&mut self, until_s: f64) -> bool {
+        loop {
+            self.let_run();
+            let now_s = self.clock.now_s();
+            if self.wait(until_s.min(now_s + GLANCE_S)).is_none() {
+                return false;
+            }
+            if now_s >= until_s && !self.holding {
+                return true;
+            }
+        }
+    }
+
+    /// Ends well only at the stop.
+    fn prove_and_pace(&mut self) -> Result<(), PauseError> {
+        let proven_s = self.pausable.prove()?;
+        loop {
+            let period_s = period_for(self.plan.shortest_window_s, proven_s.max(self.delay_s))
+                .map_err(|error| PauseError::Refused(error.to_string()))?;
+            self.set_state(PacingState::Ready(Pacing { period_s, paused_w: self.paused_w }));
+            let outcome = match self.keep_duty(period_s) {
+                Ok(Until::Stop) => return Ok(()),
+                Ok(Until::Trial) => self.try_a_pause(period_s),
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Err(PauseError::HeldByTrainer) => {
+                    if !self.stand_by(self.clock.now_s() + GLANCE_S) {
+                        return Ok(());
+                    }
+                }
+                outcome => outcome?,
+            }
+        }
+    }
+
+    fn keep_duty(&mut self, period_s: f64) -> Result<Until, PauseError> {
+        self.plan.seed = self.plan.seed.wrapping_add(1);
+        let mut metronome = Metronome::new(period_s, self.plan.seed);
+        let mut beat = Beat { paused: false, until_s: 0.0 };
+        let mut duty = 1.0;
+        loop {
+            let Some(order) = self.wait(beat.until_s) else { return Ok(Until::Stop) };
+            if self.pausable.held_by_trainer() {
+                return Err(PauseError::HeldByTrainer);
+            }
+            if order.fit_for_trial && !self.tried && !self.holding {
+                return Ok(Until::Trial);
+            }
+            if duty < 1.0 && order.duty < 1.0 && self.clock.now_s() >= beat.until_s {
+                // Act first, so that the metronome turns at the time when the change took effect.
+                self.set_paused(!beat.paused)?;
+                metronome.beat(self.clock.now_s(), duty);
+            }
+            duty = order.duty;
+            beat = metronome.beat(self.clock.now_s(), duty);
+            self.set_paused(beat.paused)?;
+        }
+    }
+
+    /// One pause of a few readings. If power falls late, the rise afterwards is watched too, to
+    /// tell a slow workload from a slow sensor.
+    fn try_a_pause(&mut self, period_s: f64) -> Result<(), PauseError> {
+        self.tried = true;
+        let Some(running_w) = self.gauges.lock().recent_w(TRIAL_STEP_S) else { return Ok(()) };
+        let drop = self.watch(true, running_w).inspect_err(|_| self.tried = false)?;
+        let Some(drop) = drop else { return self.set_paused(false) };
+        self.paused_w = drop.after_w().filter(|paused_w| *paused_w < running_w);
+        let finding = if let Some(paused_w) = self.paused_w {
+            let lag_s = drop.lag_s(running_w, paused_w) - 0.5 * drop.averaged_over_s;
+            if lag_s - drop.step_s > 0.25 * period_s
+                && let Some(rise) = self.watch(false, paused_w)?
+            {
+                self.delay_s = trial::delay_s(&drop, &rise).unwrap_or(0.0);
+            }
+            format!(
+                "a trial pause took power from {running_w:.1} W to {paused_w:.1} W in about {:.0} ms",
+                1e3 * lag_s.max(0.0)
+            )
+        } else {
+            format!(
+                "a trial pause of {:.1} s did not lower power from {running_w:.1} W; check that what is paced is what draws the power",
+                drop.elapsed_s()
+            )
+        };
+        self.link.shared.lock().finding = Some(finding);
+        self.set_paused(false)
+    }
+
+    /// Pauses or resumes, and follows the power. `None` if the readings or the loop end first.
+    fn watch(&mut self, paused: bool, before_w: f64) -> Result<Option<Response>, PauseError> {
+        let began_s = self.clock.now_s();
+        self.set_paused(paused)?;
+        let step_s = TRIAL_STEP_S.max(self.plan.interval_s);
+        let averaged_over_s = self.gauges.lock().averaged_over_s().min(1.0);
+        let mut response = Response { before_w, step_s, averaged_over_s, steps_w: Vec::new() };
+        let mut deadline_s = self.clock.now_s() + 4.0 * step_s;
+        while !response.is_over() {
+            let now_s = self.clock.now_s();
+            let start_s = began_s + response.elapsed_s();
+            let mean_w = {
+                let gauges = self.gauges.lock();
+                let known = gauges.known_until_s().is_some_and(|end_s| end_s >= start_s + step_s);
+                gauges.total_w(start_s, start_s + step_s).filter(|_| known)
+            };
+            if let Some(mean_w) = mean_w {
+                response.steps_w.push(mean_w);
+                deadline_s = now_s + 4.0 * step_s;
+            } else if now_s > deadline_s || self.wait(now_s + 0.01).is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(response))
+    }
+
+    fn set_paused(&mut self, paused: bool) -> Result<(), PauseError> {
+        let result = match (self.holding, paused) {
+            (false, true) => self.pausable.pause(),
+            (true, false) => self.pausable.resume(),
+            _ => Ok(()),
+        };
+        match &result {
+            Ok(()) => {
+                if paused {
+                    self.backoff_s = FIRST_BACKOFF_S;
+                }
+                self.holding = paused;
+                self.link.set_paused(paused || self.pausable.held_by_trainer(), self.clock);
+            }
+            Err(PauseError::HeldByTrainer) => {
+                self.holding = false;
+                self.link.set_paused(true, self.clock);
+            }
+            // A call that failed may still have acted.
+            Err(_) => self.holding = true,
+        }
+        result
+    }
+
+    fn let_run(&mut self) {
+        let stuck = self.set_paused(false).err().filter(|_| self.holding);
+        self.link.shared.lock().stuck = stuck.map(|error| error.to_string());
+    }
+
+    /// Sleeps until `until_s` or the next order, and gives the order in force; `None` at the stop.
+    fn wait(&self, until_s: f64) -> Option<Order> {
+        let mut shared = self.link.shared.lock();
+        if !shared.stopping && self.clock.now_s() < until_s {
+            self.link.wake.wait_until(&mut shared, self.clock.instant(until_s));
+        }
+        let order = shared.order;
+        let expired = self.clock.now_s() - order.at_s > stalled_after_s(self.plan.interval_s);
+        let order =
+            if expired { Order { duty: 1.0, fit_for_trial: false, ..order } } else { order };
+        (!shared.stopping).then_some(order)
+    }
+
+    fn set_state(&self, state: PacingState) {
+        self.link.shared.lock().state = state;
+    }
+}
+
+enum Until {
+    Stop,
+    Trial,
+}

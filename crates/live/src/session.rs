@@ -1,0 +1,311 @@
+//! Starts and stops the loop's threads.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{Builder, JoinHandle};
+
+use thiserror::Error;
+use wattgate_control::policy::PolicySpec;
+use wattgate_control::{Controller, Provenance, Reason, State};
+use wattgate_host::sensor::{SensorError, SensorSet};
+use wattgate_record::{EventKind, Manifest, RecordError, Recorder, Totals};
+
+use crate::alarms::Alarms;
+use crate::clock::{Clock, Stop, next_turn_s};
+use crate::herald::Herald;
+use crate::ledger::Ledger;
+use crate::pacer::{self, HandsOff, Link, Plan};
+use crate::poller::Pollers;
+use crate::steering::Steering;
+use crate::tick::Ticker;
+use crate::{Monitor, PacingState, Pausable, Status, Summary, Workload, conditions};
+
+const INTERVALS_S: RangeInclusive<f64> = 0.001..=3600.0;
+const FIRST_READ_DEADLINE_S: f64 = 0.5;
+const RESUME_DEADLINE_S: f64 = 4.0;
+const LAST_TICK_DEADLINE_S: f64 = 2.0;
+
+#[derive(Debug, Error)]
+pub enum StartError {
+    #[error("--interval must be from 1ms to 1h")]
+    Interval,
+    #[error("the sensor has no devices")]
+    NoDevices,
+    #[error("cannot read the power of {device}: {why}")]
+    Unreadable { device: String, why: String },
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+}
+
+/// A controller and the levers that it may use.
+pub struct Control {
+    pub controller: Controller,
+    /// The policy that the controller was built with.
+    pub policy: PolicySpec,
+    pub workload: Option<Arc<dyn Workload>>,
+    /// Dropped on the pacer's thread, after the last resume.
+    pub pausable: Option<Box<dyn Pausable>>,
+    /// For the jitter of the pacing period.
+    pub seed: u64,
+}
+
+impl Control {
+    /// With no lever yet.
+    pub fn new(controller: Controller, policy: PolicySpec) -> Self {
+        Self { controller, policy, workload: None, pausable: None, seed: 0 }
+    }
+
+    fn describe(&self, manifest: &mut Manifest) {
+        let config = self.controller.config();
+        manifest.budgets.clone_from(&config.budgets);
+        manifest.max_violations = Some(config.max_violations);
+        manifest.shadow = config.shadow;
+        manifest.policy.get_or_insert_with(|| self.policy.to_string());
+        manifest.set("guarded", config.guarded);
+        manifest.set("ramp_w_per_s", config.ramp_w_per_s);
+        manifest.set("min_concurrency", config.min_concurrency);
+        manifest.set("max_concurrency", config.max_concurrency);
+        manifest.set("min_duty", config.min_duty);
+        manifest.set("seed", self.seed);
+    }
+
+    fn plan(&self, interval_s: f64) -> Plan {
+        let config = self.controller.config();
+        let hands_off = match self.policy {
+            PolicySpec::Off => Some(HandsOff::PolicyOff),
+            _ => config.shadow.then_some(HandsOff::Shadow),
+        };
+        Plan {
+            shortest_window_s: config.shortest_window_s(),
+            interval_s,
+            seed: self.seed,
+            hands_off,
+        }
+    }
+}
+
+/// What a [`Session`] is to do.
+pub struct Spec {
+    sensors: SensorSet,
+    /// Add the command's own settings. The session adds the sensor's and the controller's.
+    pub manifest: Manifest,
+    /// Where to keep the run's record, if anywhere.
+    pub out: Option<PathBuf>,
+    /// `None` only measures.
+    pub control: Option<Control>,
+    /// Keeps alarms out of the log. The status, the summary and the record still have them.
+    pub quiet: bool,
+}
+
+impl Spec {
+    /// Only measures, and keeps no record. `command` is the name that a record gives the run.
+    pub fn new(command: &str, sensors: SensorSet, interval_s: f64) -> Self {
+        let mut manifest = Manifest::new(command, &sensors.name, interval_s, sensors.devices());
+        manifest.driver_version.clone_from(&sensors.driver_version);
+        if !sensors.notes.is_empty() {
+            manifest.set("sensor_notes", sensors.notes.clone());
+        }
+        Self { sensors, manifest, out: None, control: None, quiet: false }
+    }
+}
+
+/// A running loop. Dropping it stops it too.
+#[derive(Debug)]
+pub struct Session {
+    monitor: Monitor,
+    pollers: Pollers,
+    recorder: Option<Recorder>,
+    counts_tokens: bool,
+    exit_status: Option<i32>,
+    stop: Arc<Stop>,
+    pacer: Option<JoinHandle<()>>,
+    /// The tick and the log.
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Session {
+    /// On return each device has been read, unless it hangs, and the first tick has been applied.
+    pub fn start(spec: Spec) -> Result<Self, StartError> {
+        let Spec { sensors, mut manifest, out, control, quiet } = spec;
+        let interval_s = manifest.interval_s;
+        if !INTERVALS_S.contains(&interval_s) {
+            return Err(StartError::Interval);
+        }
+        if sensors.sensors.is_empty() {
+            return Err(StartError::NoDevices);
+        }
+        let clock = Clock::start();
+        manifest.started_at = jiff::Timestamp::now();
+        let pollers = Pollers::start(clock, sensors.sensors, interval_s, control.is_some())?;
+        pollers.wait_for_first_reads(FIRST_READ_DEADLINE_S);
+        for (device, gauge) in manifest.devices.iter().zip(&pollers.gauges.lock().devices) {
+            if let Some(SensorError::Unusable(why)) = gauge.failing() {
+                return Err(StartError::Unreadable { device: device.id.clone(), why: why.clone() });
+            }
+        }
+        if let Some(control) = &control {
+            control.describe(&mut manifest);
+        }
+        let link = Arc::new(Link::new());
+        let mut session = Self {
+            monitor: Monitor::new(clock, interval_s, link.clone(), first_status(&manifest)),
+            pollers,
+            recorder: out.map(|out| Recorder::create(&out, &manifest)).transpose()?,
+            counts_tokens: control.as_ref().is_some_and(|control| control.workload.is_some()),
+            exit_status: None,
+            stop: Arc::default(),
+            pacer: None,
+            threads: Vec::new(),
+        };
+        let steering = control.map(|control| session.take_control(control, link)).transpose()?;
+        session.start_ticking(manifest, steering, quiet)?;
+        Ok(session)
+    }
+
+    fn take_control(&mut self, control: Control, link: Arc<Link>) -> io::Result<Steering> {
+        let plan = control.plan(self.monitor.interval_s());
+        if let Some(pausable) = control.pausable {
+            let gauges = self.pollers.gauges.clone();
+            self.pacer =
+                Some(pacer::spawn(self.monitor.clock(), plan, pausable, link.clone(), gauges)?);
+        }
+        Ok(Steering::new(control.controller, control.workload, link))
+    }
+
+    fn start_ticking(
+        &mut self,
+        manifest: Manifest,
+        steering: Option<Steering>,
+        quiet: bool,
+    ) -> io::Result<()> {
+        let mut ticker = Ticker {
+            monitor: self.monitor(),
+            gauges: self.pollers.gauges.clone(),
+            steering,
+            recorder: self.recorder.clone(),
+            herald: Herald::default(),
+            ledger: Ledger::new(manifest.devices.len()),
+            alarms: Alarms::default(),
+            status: first_status(&manifest),
+            advise_at_s: if self.pacer.is_some() { f64::INFINITY } else { 0.0 },
+            devices: manifest.devices,
+        };
+        if !quiet {
+            let (herald, thread) = Herald::start()?;
+            ticker.herald = herald;
+            self.threads.push(thread);
+        }
+        ticker.tick(false);
+        let (clock, stop) = (self.monitor.clock(), self.stop.clone());
+        let interval_s = manifest.interval_s;
+        self.threads.push(Builder::new().name("tick".into()).spawn(move || {
+            while stop.sleep_until(clock.instant(next_turn_s(clock.now_s(), interval_s))) {
+                ticker.tick(false);
+            }
+            ticker.tick(true);
+        })?);
+        Ok(())
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// The folder that holds this run's record.
+    pub fn dir(&self) -> Option<&Path> {
+        self.recorder.as_ref().map(Recorder::dir)
+    }
+
+    /// Keeps a wrapped command's exit status for the record.
+    pub fn set_exit_status(&mut self, status: i32) {
+        self.exit_status = Some(status);
+    }
+
+    /// Resumes the workload, takes a last reading and completes the record. Every wait has a
+    /// deadline. The workload keeps its last allowance, so stop only after its queue has drained.
+    pub fn stop(mut self) -> Summary {
+        let resumed = self.stop_threads();
+        let published = self.monitor.published();
+        let status = published.status;
+        let now_s = self.monitor.clock().now_s();
+        let totals = Totals {
+            tokens: self.counts_tokens.then_some(status.tokens),
+            paused_s: self.monitor.link().paused_s(now_s),
+            dropped_readings: status.dropped_readings,
+            exit_status: self.exit_status,
+        };
+        let mut alarms = published.ever_raised;
+        if !resumed {
+            alarms.extend(conditions::resume_failed("a call to it did not return".into()));
+        }
+        let dropped_rows = self.recorder.as_ref().map_or(0, |recorder| {
+            recorder.event(now_s, EventKind::End(totals.clone()));
+            recorder.finish().dropped_rows
+        });
+        Summary {
+            duration_s: status.uptime_s,
+            sensor: status.sensor,
+            provenance: status.provenance,
+            energy_j: status.energy_j,
+            mean_w: published.mean_w,
+            tokens: totals.tokens,
+            paused_s: totals.paused_s,
+            shadow: status.shadow,
+            state: status.state,
+            budgets: status.budgets,
+            pacing_gain: status.pacing_gain.filter(|_| self.monitor.pacing() == PacingState::Off),
+            dropped_readings: totals.dropped_readings,
+            dropped_rows,
+            alarms,
+            dir: self.dir().map(Path::to_owned),
+        }
+    }
+
+    /// False if the pacer is stuck in a call to the workload.
+    fn stop_threads(&mut self) -> bool {
+        let clock = self.monitor.clock();
+        self.monitor.link().stop();
+        let pacer = self.pacer.take();
+        let resumed =
+            clock.wait_for(RESUME_DEADLINE_S, || pacer.iter().all(JoinHandle::is_finished));
+        self.pollers.stop();
+        self.stop.set();
+        let threads = std::mem::take(&mut self.threads);
+        clock.wait_for(LAST_TICK_DEADLINE_S, || threads.iter().all(JoinHandle::is_finished));
+        resumed
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stop_threads();
+    }
+}
+
+fn first_status(manifest: &Manifest) -> Status {
+    let provenance = manifest.devices.iter().map(|device| device.provenance).max();
+    Status {
+        uptime_s: 0.0,
+        sensor: manifest.sensor.clone(),
+        provenance: provenance.unwrap_or(Provenance::Estimated),
+        power_w: None,
+        energy_j: 0.0,
+        dropped_readings: 0,
+        in_flight: 0,
+        queued: 0,
+        tokens: 0,
+        policy: manifest.policy.clone().unwrap_or_else(|| PolicySpec::Off.to_string()),
+        shadow: manifest.shadow,
+        limit: u32::MAX,
+        duty: 1.0,
+        state: State::Starting,
+        reason: Reason::Policy,
+        budgets: Vec::new(),
+        pacing_gain: None,
+        alarms: Vec::new(),
+    }
+}

@@ -1,0 +1,113 @@
+//! Steps the controller and hands its decision to the two levers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use wattgate_control::meter::PowerSpan;
+use wattgate_control::{Allowance, Config, Controller, Decision, Input, Reason, State};
+use wattgate_record::DecisionRow;
+
+use crate::pacer::{Link, Order};
+use crate::{PacingState, Status, Workload};
+
+/// Under this share of the lowest budget, too little is running for a trial pause to show much.
+const LEAST_POWER_FOR_TRIAL: f64 = 0.5;
+
+pub(crate) struct Steering {
+    pub(crate) config: Config,
+    /// `None` once it has panicked.
+    controller: Option<Controller>,
+    workload: Option<Arc<dyn Workload>>,
+    link: Arc<Link>,
+    allowed_sequences: u32,
+}
+
+impl Steering {
+    pub(crate) fn new(
+        controller: Controller,
+        workload: Option<Arc<dyn Workload>>,
+        link: Arc<Link>,
+    ) -> Self {
+        let config = controller.config().clone();
+        let allowed_sequences = if config.shadow { u32::MAX } else { config.min_concurrency };
+        Self { config, controller: Some(controller), workload, link, allowed_sequences }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.controller.is_none()
+    }
+
+    pub(crate) fn tokens(&self) -> Option<u64> {
+        self.workload.as_ref().map(|workload| workload.load().tokens)
+    }
+
+    /// Decides and applies, and writes the outcome into `status`.
+    pub(crate) fn step(
+        &mut self,
+        now_s: f64,
+        power: Option<PowerSpan>,
+        status: &mut Status,
+    ) -> Option<DecisionRow> {
+        let input = Input {
+            power,
+            load: self.workload.as_ref().map(|workload| workload.load()),
+            pacing: match self.link.state() {
+                PacingState::Ready(pacing) => Some(pacing),
+                _ => None,
+            },
+            paused_s: self.link.paused_s(now_s),
+        };
+        if let Some(load) = input.load {
+            (status.in_flight, status.queued, status.tokens) =
+                (load.in_flight, load.queued, load.tokens);
+        }
+        let Some(decision) = self.decide(now_s, &input, status) else {
+            self.apply_without_controller(now_s, status);
+            return None;
+        };
+        self.allowed_sequences = decision.allowance.sequences;
+        let fit_for_trial = self.fit_for_trial(&input, &decision);
+        self.apply(decision.allowance, Order { at_s: now_s, duty: decision.duty, fit_for_trial });
+        (status.limit, status.duty) = (decision.command.limit(), decision.command.duty());
+        (status.state, status.reason) = (decision.state, decision.reason);
+        Some(DecisionRow::new(now_s, &input, &decision))
+    }
+
+    fn decide(&mut self, now_s: f64, input: &Input, status: &mut Status) -> Option<Decision> {
+        let mut controller = self.controller.take()?;
+        let decision = catch_unwind(AssertUnwindSafe(|| {
+            let decision = controller.step(now_s, input);
+            status.budgets = controller.standings();
+            status.pacing_gain = controller.pacing_gain();
+            decision
+        }));
+        self.controller = decision.is_ok().then_some(controller);
+        decision.ok()
+    }
+
+    /// The job goes on: unpaced, and at the last concurrency limit.
+    fn apply_without_controller(&self, now_s: f64, status: &mut Status) {
+        let sequences = self.allowed_sequences.max(self.config.min_concurrency);
+        let order = Order { at_s: now_s, duty: 1.0, fit_for_trial: false };
+        self.apply(Allowance { sequences, ..Allowance::OPEN }, order);
+        (status.duty, status.state, status.reason) = (1.0, State::PolicyFault, Reason::PolicyFault);
+    }
+
+    fn apply(&self, allowance: Allowance, order: Order) {
+        self.link.order(order);
+        if let Some(workload) = &self.workload {
+            workload.allow(allowance);
+        }
+    }
+
+    fn fit_for_trial(&self, input: &Input, decision: &Decision) -> bool {
+        let budgets_w = self.config.budgets.iter().map(|budget| budget.watts);
+        let lowest_w = budgets_w.fold(f64::INFINITY, f64::min);
+        let Some(power) = input.power else { return false };
+        let busy = input.load.is_none_or(|load| load.in_flight > 0)
+            && power.mean_w >= LEAST_POWER_FOR_TRIAL * lowest_w;
+        let binds =
+            decision.duty < 1.0 || matches!(decision.reason, Reason::Budget | Reason::Floor);
+        busy && binds
+    }
+}

@@ -1,0 +1,130 @@
+//! One turn of the loop: take the readings, steer, record, and raise alarms.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use wattgate_control::{Device, State};
+use wattgate_record::{EventKind, Recorder};
+
+use crate::alarms::{Alarms, Change};
+use crate::gauges::Gauges;
+use crate::herald::Herald;
+use crate::ledger::Ledger;
+use crate::monitor::Monitor;
+use crate::poller::longest_hole_s;
+use crate::steering::Steering;
+use crate::{Alarm, Status, conditions};
+
+/// The status gives the mean over this long, since a paced load ripples from tick to tick.
+const SHOWN_SPAN_S: f64 = 1.0;
+/// One alarm covers all dropped readings until this long after the last.
+const DROPS_MATTER_FOR_S: f64 = 30.0;
+const ADVISE_EVERY_S: f64 = 1800.0;
+
+pub(crate) struct Ticker {
+    pub(crate) monitor: Monitor,
+    pub(crate) devices: Vec<Device>,
+    pub(crate) gauges: Arc<Mutex<Gauges>>,
+    pub(crate) steering: Option<Steering>,
+    pub(crate) recorder: Option<Recorder>,
+    pub(crate) herald: Herald,
+    pub(crate) ledger: Ledger,
+    pub(crate) alarms: Alarms,
+    pub(crate) status: Status,
+    /// When pacing may next be recommended; never, if it was asked for already.
+    pub(crate) advise_at_s: f64,
+}
+
+impl Ticker {
+    /// The last turn only completes the record: it moves no lever.
+    pub(crate) fn tick(&mut self, is_last: bool) {
+        let mut gauges = self.gauges.lock();
+        // Read under the lock, so that no reading is later than the tick that sees it.
+        let now_s = self.monitor.clock().now_s();
+        let power = gauges.meter.take_total();
+        let samples = self.ledger.take_samples(now_s, &mut gauges);
+        let hole_s = longest_hole_s(self.monitor.interval_s());
+        let stale = conditions::stale(now_s, hole_s, &self.devices, &gauges);
+        self.status.power_w = gauges.recent_w(SHOWN_SPAN_S).filter(|_| stale.is_none());
+        let mut present = self.sensor_alarms(now_s, &gauges);
+        drop(gauges);
+
+        let decision = match &mut self.steering {
+            Some(steering) if is_last => {
+                self.status.tokens = steering.tokens().unwrap_or(0);
+                None
+            }
+            Some(steering) => steering.step(now_s, power, &mut self.status),
+            None => {
+                self.status.state = match (&stale, self.status.power_w) {
+                    (Some(_), _) => State::Stale,
+                    (None, Some(_)) => State::Holding,
+                    (None, None) => State::Starting,
+                };
+                None
+            }
+        };
+        if let Some(recorder) = &self.recorder {
+            samples.into_iter().for_each(|sample| recorder.sample(sample));
+            decision.into_iter().for_each(|row| recorder.decision(row));
+            self.ledger.report_drops(now_s, is_last, recorder);
+            present
+                .extend(recorder.health().problem.as_deref().and_then(conditions::record_failed));
+        }
+        present.extend(stale.into_iter().chain(self.control_alarms()));
+        self.tell(now_s, present);
+
+        self.status.uptime_s = now_s;
+        self.status.energy_j = self.ledger.energy_j();
+        self.status.dropped_readings = self.ledger.dropped();
+        self.status.alarms = self.alarms.standing();
+        self.monitor.publish(&self.status, self.ledger.mean_w(), self.alarms.ever_raised());
+    }
+
+    fn sensor_alarms(&self, now_s: f64, gauges: &Gauges) -> Vec<Alarm> {
+        let dropping = self.ledger.last_drop_s.filter(|at_s| now_s - at_s < DROPS_MATTER_FOR_S);
+        let window_s = self.steering.as_ref().map(|steering| steering.config.shortest_window_s());
+        let alarms = [
+            dropping.and_then(|_| conditions::dropped_readings(&self.devices, gauges)),
+            conditions::unsound_counter(&self.devices, gauges),
+            window_s.and_then(|window_s| conditions::slow_readings(now_s, window_s, gauges)),
+        ];
+        alarms.into_iter().flatten().collect()
+    }
+
+    fn control_alarms(&self) -> Vec<Alarm> {
+        let Some(steering) = &self.steering else { return Vec::new() };
+        let alarms = [
+            if steering.has_failed() {
+                conditions::controller_failed()
+            } else {
+                conditions::control(self.status.state, &self.status.budgets, &steering.config)
+            },
+            conditions::pacing(&self.monitor.pacing()),
+            self.monitor.link().stuck().and_then(conditions::resume_failed),
+        ];
+        alarms.into_iter().flatten().collect()
+    }
+
+    fn tell(&mut self, now_s: f64, present: Vec<Alarm>) {
+        for (change, alarm) in self.alarms.update(now_s, present) {
+            let (name, message) = (alarm.name.to_owned(), alarm.message.clone());
+            let event = match change {
+                Change::Raised => Some(EventKind::Alarm { name, message }),
+                Change::Cleared => Some(EventKind::AlarmCleared { name }),
+                Change::Lasting => None,
+            };
+            if let Some((recorder, event)) = self.recorder.as_ref().zip(event) {
+                recorder.event(now_s, event);
+            }
+            self.herald.alarm(change, alarm);
+        }
+        if let Some(finding) = self.monitor.link().take_finding() {
+            self.herald.note(format!("{finding} ({})", self.status.provenance));
+        }
+        if let Some(gain) = self.status.pacing_gain.filter(|_| now_s >= self.advise_at_s) {
+            self.advise_at_s = now_s + ADVISE_EVERY_S;
+            self.herald.note(conditions::pacing_advice(gain));
+        }
+    }
+}
