@@ -62,6 +62,14 @@ impl Config {
         self.budgets.iter().map(|budget| budget.window_s).fold(f64::INFINITY, f64::min)
     }
 
+    pub fn longest_window_s(&self) -> f64 {
+        self.budgets.iter().map(|budget| budget.window_s).fold(0.0, f64::max)
+    }
+
+    pub(crate) fn lowest_budget_w(&self) -> f64 {
+        self.budgets.iter().map(|budget| budget.watts).fold(f64::INFINITY, f64::min)
+    }
+
     pub fn check(&self) -> Result<(), ConfigError> {
         let require = |holds: bool, rule| holds.then_some(()).ok_or(ConfigError::OutOfRange(rule));
         require(

@@ -1,33 +1,196 @@
-//! The controller's interface. It holds nothing back until the guard is written.
-use crate::policy::Policy;
-use crate::*;
+//! One step of control: observe, ask the policy, let the guard decide.
+
+use crate::advice::PacingAdvice;
+use crate::guard::Guard;
+use crate::meter::PowerSpan;
+use crate::policy::{Observation, Policy, Proposal};
+use crate::{
+    Allowance, Config, ConfigError, Decision, EnergyHistory, Input, Ledger, Reason, Standing, State,
+};
+
+/// Readings are stale after this long, or five ticks if that is longer.
+const STALE_AFTER_S: f64 = 1.0;
+/// A sensor gets this long to give its first reading before it counts as stale.
+const STARTING_S: f64 = 3.0;
+/// After a fault, the policy must propose sense for this long before it is heard again.
+const PROBATION_S: f64 = 5.0;
+/// The floor must be over a budget, or under it again, for this long to change the state.
+const FLOOR_VERDICT_S: f64 = 2.0;
+
 pub struct Controller {
     config: Config,
+    policy: Box<dyn Policy>,
+    guard: Guard,
+    history: EnergyHistory,
+    ledgers: Vec<Ledger>,
+    advice: PacingAdvice,
+    started_s: Option<f64>,
+    now_s: f64,
+    /// The tick that last brought a reading.
+    last_read_s: Option<f64>,
+    policy_fault_s: f64,
+    /// Rises while the floor is over a budget and falls while it is not.
+    over_at_floor_s: f64,
+    unattainable: bool,
+    last_reason: Reason,
 }
+
 impl Controller {
-    pub fn new(config: Config, _policy: Box<dyn Policy>) -> Result<Self, ConfigError> {
+    pub fn new(config: Config, policy: Box<dyn Policy>) -> Result<Self, ConfigError> {
         config.check()?;
-        Ok(Self { config })
+        Ok(Self {
+            policy,
+            guard: Guard::new(&config),
+            history: EnergyHistory::new(config.longest_window_s() + 5.0),
+            ledgers: config
+                .budgets
+                .iter()
+                .map(|budget| Ledger::new(*budget, config.max_violations))
+                .collect(),
+            advice: PacingAdvice::default(),
+            started_s: None,
+            now_s: f64::NEG_INFINITY,
+            last_read_s: None,
+            policy_fault_s: f64::NEG_INFINITY,
+            over_at_floor_s: 0.0,
+            unattainable: false,
+            last_reason: Reason::Policy,
+            config,
+        })
     }
+
     pub fn config(&self) -> &Config {
         &self.config
     }
-    pub fn step(&mut self, _now_s: f64, _input: &Input) -> Decision {
-        Decision {
-            command: Command::OPEN,
-            allowance: Allowance::OPEN,
-            duty: 1.0,
-            reason: Reason::Policy,
-            state: State::Starting,
-            margin_w: 0.0,
-        }
+
+    /// Call once a tick, with or without a new reading.
+    pub fn step(&mut self, now_s: f64, input: &Input) -> Decision {
+        let seen = self.observe(now_s, input);
+        let wish = self.policy.propose(&seen);
+        self.decide(wish)
     }
+
+    /// The first half of [`step`](Self::step), for a trainer that stands in for the policy.
+    pub fn observe(&mut self, now_s: f64, input: &Input) -> Observation {
+        let started_s = *self.started_s.get_or_insert(now_s);
+        let elapsed_s = (now_s - self.now_s.max(started_s)).max(0.0);
+        self.now_s = self.now_s.max(now_s);
+        self.guard.watch(self.now_s, elapsed_s, input);
+        if let Some(span) = input.power.filter(|span| self.is_usable(span)) {
+            self.take_power(&span, input);
+        }
+        if !self.is_blind() {
+            self.guard.look_ahead(self.now_s, &self.history);
+        }
+        self.observation(input)
+    }
+
+    /// The second half of [`step`](Self::step).
+    pub fn decide(&mut self, wish: Proposal) -> Decision {
+        if !wish.is_sound() {
+            self.policy_fault_s = self.now_s;
+        }
+        let on_probation = self.now_s - self.policy_fault_s < PROBATION_S;
+        let starting = self.last_read_s.is_none()
+            && self.started_s.is_none_or(|at_s| self.now_s - at_s < STARTING_S);
+        let blind = self.is_blind();
+        let (command, reason) = if self.policy.is_off() {
+            (self.guard.stand_aside(), Reason::Policy)
+        } else if !self.config.guarded && !on_probation {
+            (self.guard.wave_through(wish), Reason::Policy)
+        } else if starting {
+            (self.guard.await_readings(), Reason::Exploring)
+        } else if blind {
+            (self.guard.fall_back(Reason::StaleReadings), Reason::StaleReadings)
+        } else if on_probation {
+            (self.guard.check(self.guard.safe_setting()).0, Reason::PolicyFault)
+        } else {
+            self.guard.check(wish)
+        };
+        self.last_reason = reason;
+        let state = match () {
+            () if starting => State::Starting,
+            () if blind => State::Stale,
+            () if self.unattainable => State::Unattainable,
+            () if on_probation => State::PolicyFault,
+            () if self.ledgers.iter().all(Ledger::holding) => State::Holding,
+            () => State::NotHolding,
+        };
+        let (allowance, duty) = if self.config.shadow {
+            (Allowance::OPEN, 1.0)
+        } else {
+            (command.allowance(), command.duty())
+        };
+        Decision { command, allowance, duty, reason, state, margin_w: self.guard.margin_w() }
+    }
+
     /// How each budget has fared, in the order given.
     pub fn standings(&self) -> Vec<Standing> {
-        Vec::new()
+        self.ledgers.iter().map(Ledger::standing).collect()
     }
+
     /// Estimated tokens with pacing over tokens now, when admission alone is costing much.
     pub fn pacing_gain(&self) -> Option<f64> {
-        None
+        self.advice.gain(self.guard.model(), 0.97 * self.config.lowest_budget_w())
+    }
+
+    fn is_usable(&self, span: &PowerSpan) -> bool {
+        let finite = (span.start_s + span.end_s + span.mean_w + span.averaged_over_s).is_finite();
+        let new =
+            span.end_s > self.history.end_s().map_or(span.start_s, |end_s| end_s.max(span.start_s));
+        finite && new && span.mean_w >= 0.0 && span.averaged_over_s >= 0.0
+    }
+
+    fn is_blind(&self) -> bool {
+        let stale_after_s = STALE_AFTER_S.max(5.0 * self.config.tick_s);
+        self.last_read_s.is_none_or(|at_s| self.now_s - at_s > stale_after_s)
+    }
+
+    fn take_power(&mut self, span: &PowerSpan, input: &Input) {
+        let elapsed_s = span.end_s - span.start_s;
+        let in_charge =
+            !self.config.shadow && self.config.guarded && !self.policy.is_off() && !self.is_blind();
+        self.last_read_s = Some(self.now_s);
+        self.history.push(span.start_s, span.end_s, span.mean_w);
+        self.guard.learn(&self.history, span, in_charge);
+        let load = input.load.unwrap_or_default();
+        for ledger in &mut self.ledgers {
+            let budget = ledger.budget();
+            // Training phases and plain commands have nothing in flight, so power tells of them.
+            let busy = load.in_flight > 0 || span.mean_w > 0.5 * budget.watts;
+            ledger.enter(self.history.whole_window_w(budget.window_s), elapsed_s, busy);
+        }
+        let over = self.last_reason == Reason::Floor
+            && self.ledgers.iter().any(|ledger| ledger.episode_s() > 0.0);
+        let change_s = if over { elapsed_s } else { -elapsed_s };
+        self.over_at_floor_s = (self.over_at_floor_s + change_s).clamp(0.0, FLOOR_VERDICT_S);
+        self.unattainable = self.over_at_floor_s >= FLOOR_VERDICT_S
+            || self.unattainable && self.over_at_floor_s > 0.0;
+        let limited = matches!(self.last_reason, Reason::Budget | Reason::Prefill | Reason::Floor);
+        self.advice.tick(&load, span.mean_w, limited && input.pacing.is_none(), elapsed_s);
+    }
+
+    fn observation(&self, input: &Input) -> Observation {
+        let share_over = |span_s: &dyn Fn(f64) -> f64| {
+            let shares = self.config.budgets.iter().filter_map(|budget| {
+                self.history.recent_w(span_s(budget.window_s)).map(|mean_w| mean_w / budget.watts)
+            });
+            shares.fold(0.0, f64::max)
+        };
+        let (last, ceilings) = (self.guard.last(), self.guard.ceilings());
+        Observation {
+            now_s: self.now_s,
+            window_s: self.config.shortest_window_s(),
+            window_share: share_over(&|window_s| window_s),
+            latest_share: share_over(&|_| 0.3),
+            slow_share: share_over(&|_| 4.0),
+            load: input.load.unwrap_or_default(),
+            can_pace: input.pacing.is_some(),
+            guarded: self.config.guarded,
+            limit: last.limit(),
+            duty: last.duty(),
+            safe_limit: ceilings.by_power.min(ceilings.by_exploration),
+            safe_duty: ceilings.duty,
+        }
     }
 }

@@ -91,6 +91,13 @@ impl Metronome {
         Beat { paused: self.paused, until_s: now_s + self.left_s(duty).max(1e-3) }
     }
 
+    /// Says that the last beat's pause or resume took effect only at `now_s`.
+    pub fn took_effect(&mut self, now_s: f64) -> Beat {
+        let (asked_s, duty) = self.last.unwrap_or((now_s, 1.0));
+        self.lead_s += if self.paused { now_s - asked_s } else { asked_s - now_s };
+        self.beat(now_s, duty)
+    }
+
     fn left_s(&self, duty: f64) -> f64 {
         let phase_s = (duty.min(1.0 - duty) * self.this_period_s).max(Self::SHORTEST_PHASE_S);
         let half_swing_s = 0.5 * phase_s * duty.max(1.0 - duty);

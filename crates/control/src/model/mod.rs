@@ -1,0 +1,232 @@
+//! Learns, while the workload runs, how its power follows from what was admitted.
+//!
+//! Power is a decode curve in the number of sequences, plus a plateau while admitted prompts are
+//! prefilled. That is linear once the prefill speed and the sensor's lag are fixed, so one small
+//! filter runs for each pair of guesses and the one that has lately predicted best is used.
+
+mod activity;
+mod filter;
+
+use activity::{Activity, CURVES, PREFILL_RATES, Spent, saturations};
+use filter::Filter;
+
+use crate::{EnergyHistory, Load};
+
+const LAGS_S: [f64; 4] = [0.0, 0.06, 0.13, 0.25];
+/// Fitting means over a few readings forgives a prefill that lands one reading early or late.
+const FITTED_SPAN_S: f64 = 0.25;
+const SCORE_MEMORY_S: f64 = 20.0;
+/// The decode curve rises at least this much, as a share of its height, per e-fold of sequences.
+/// A curve that looks flat or falling must not invite an unbounded batch.
+const LEAST_SLOPE: f64 = 0.02;
+
+const IDLE: usize = 0;
+const BUSY: usize = 1;
+const FIRST_CURVE: usize = 2;
+const PREFILL: usize = FIRST_CURVE + CURVES;
+/// The part of the prefill plateau that replaces decode power and does not add to it.
+const PREFILL_HEADROOM: usize = PREFILL + 1;
+const TERMS: usize = PREFILL_HEADROOM + 1;
+
+/// One guess at the prefill speed and the lag, with the fit that follows from it. Power is in
+/// units of the model's scale.
+#[derive(Debug, Clone)]
+struct Candidate {
+    rate: usize,
+    lag: usize,
+    filter: Filter<TERMS>,
+    /// Running mean of squared prediction errors.
+    score: f64,
+    noise_variance: f64,
+}
+
+impl Candidate {
+    fn new(rate: usize, lag: usize) -> Self {
+        let (mut guess, mut deviation) = ([0.1; TERMS], [0.2; TERMS]);
+        (guess[IDLE], deviation[IDLE]) = (0.2, 1.0);
+        (guess[BUSY], deviation[BUSY]) = (0.4, 0.5);
+        (guess[PREFILL], deviation[PREFILL]) = (0.3, 0.3);
+        (guess[PREFILL_HEADROOM], deviation[PREFILL_HEADROOM]) = (0.7, 0.4);
+        // Until there is evidence, a middling speed and a short lag win.
+        let score = 5e-5 * (rate.abs_diff(5) + lag.abs_diff(1)) as f64;
+        Self { rate, lag, filter: Filter::new(guess, deviation), score, noise_variance: 5e-3 }
+    }
+
+    fn decode(&self, busy: f64, curves: &[f64; CURVES]) -> f64 {
+        let terms = &self.filter.coefficients;
+        terms[BUSY] * busy
+            + curves.iter().zip(&terms[FIRST_CURVE..]).map(|(a, b)| a * b).sum::<f64>()
+    }
+
+    fn features(&self, shares: &Spent) -> [f64; TERMS] {
+        let mut features = [0.0; TERMS];
+        features[IDLE] = shares.idle;
+        features[BUSY] = shares.busy;
+        features[FIRST_CURVE..PREFILL].copy_from_slice(&shares.curves);
+        features[PREFILL] = shares.prefill[self.rate];
+        let decode = self.decode(shares.busy, &shares.curves) / shares.busy.max(1e-3);
+        features[PREFILL_HEADROOM] = features[PREFILL] * (1.0 - decode).clamp(-1.0, 1.0);
+        features
+    }
+
+    fn learn(&mut self, shares: &Spent, running_power: f64, elapsed_s: f64) {
+        let features = self.features(shares);
+        let error = running_power - self.filter.predict(&features);
+        // With nothing in flight the power is somebody else's doing, and can jump at any time.
+        let surprise = (error.powi(2) - 4.0 * self.noise_variance).max(0.0);
+        self.filter.drift(IDLE, 0.05.powi(2) * elapsed_s + surprise * shares.idle.min(1.0), 1.0);
+        self.filter.drift(BUSY, 0.012.powi(2) * elapsed_s * shares.busy, 1.0);
+        for term in FIRST_CURVE..TERMS {
+            let wander = if term < PREFILL { 0.004 } else { 0.01 };
+            self.filter.drift(term, wander.powi(2) * elapsed_s * shares.busy, 0.04);
+        }
+        // Successive spans overlap, so each is worth less than a fresh reading.
+        let overlap = (FITTED_SPAN_S / elapsed_s).max(1.0);
+        let mistimed = 0.05 * features[PREFILL].sqrt();
+        // Where work starts or stops, a small error in time is a large one in power.
+        let edge = 0.3 * shares.idle * shares.busy;
+        self.filter.correct(
+            &features,
+            error,
+            overlap * (self.noise_variance + mistimed.powi(2) + edge),
+        );
+        let clipped = error.powi(2).min(9.0 * self.noise_variance);
+        // An idle machine is easy to predict, which says nothing of a busy one.
+        let working = if shares.busy > 0.0 || running_power > 0.5 { 1.0 } else { 0.0 };
+        self.noise_variance +=
+            (working * elapsed_s / 3.0).min(1.0) * (clipped.max(1e-5) - self.noise_variance);
+        let weight = (elapsed_s * shares.busy / SCORE_MEMORY_S).min(1.0);
+        self.score += weight * (error.powi(2).min(0.01) - self.score);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct PowerModel {
+    /// The unit that the candidates work in, so that one set of first guesses serves any machine.
+    scale_w: f64,
+    activity: Activity,
+    candidates: Vec<Candidate>,
+    best: usize,
+    /// The batch size of the latest fitted span.
+    seen_sequences: f64,
+    in_flight: f64,
+    smoothing_s: f64,
+    lowest_w: Option<f64>,
+    measured_paused_w: Option<f64>,
+}
+
+impl PowerModel {
+    pub(crate) fn new(scale_w: f64) -> Self {
+        let pairs =
+            (0..PREFILL_RATES.len()).flat_map(|rate| (0..LAGS_S.len()).map(move |lag| (rate, lag)));
+        let mut model = Self {
+            scale_w,
+            activity: Activity::default(),
+            candidates: pairs.map(|(rate, lag)| Candidate::new(rate, lag)).collect(),
+            best: 0,
+            seen_sequences: 0.0,
+            in_flight: 0.0,
+            smoothing_s: 0.0,
+            lowest_w: None,
+            measured_paused_w: None,
+        };
+        model.choose();
+        model
+    }
+
+    pub(crate) fn tick(&mut self, now_s: f64, load: &Load, paused_s: f64, paused_w: Option<f64>) {
+        self.activity.tick(now_s, load, paused_s);
+        self.in_flight = f64::from(load.in_flight);
+        self.measured_paused_w =
+            paused_w.filter(|watts| watts.is_finite() && *watts >= 0.0).or(self.measured_paused_w);
+    }
+
+    /// Fits the newest `elapsed_s` of `history`, which the sensor had averaged over `smoothing_s`.
+    pub(crate) fn learn(&mut self, history: &EnergyHistory, elapsed_s: f64, smoothing_s: f64) {
+        let span_s = FITTED_SPAN_S.max(elapsed_s);
+        let (Some(end_s), Some(mean_w)) = (history.end_s(), history.recent_w(span_s)) else {
+            return;
+        };
+        self.smoothing_s = smoothing_s;
+        self.lowest_w = Some(self.lowest_w.map_or(mean_w, |lowest_w| lowest_w.min(mean_w)));
+        let centre_s = end_s - 0.5 * (span_s + smoothing_s);
+        let half_s = 0.5 * span_s.hypot(smoothing_s);
+        let shares = LAGS_S.map(|lag_s| {
+            self.activity.shares(centre_s - lag_s - half_s, centre_s - lag_s + half_s)
+        });
+        // Under a closed loop power stays level while the duty moves, so a fit would conclude that
+        // pausing saves nothing. The paused power is therefore given, not fitted.
+        let paused_w = self.paused_w();
+        for candidate in &mut self.candidates {
+            if let Some(shares) = &shares[candidate.lag] {
+                let running_w = mean_w - paused_w * (1.0 - shares.idle - shares.busy);
+                candidate.learn(shares, (running_w / self.scale_w).min(1e3), elapsed_s);
+            }
+        }
+        self.choose();
+        self.seen_sequences = shares[self.candidate().lag].map_or(0.0, |shares| shares.sequences);
+    }
+
+    fn choose(&mut self) {
+        let scores = self.candidates.iter().map(|candidate| candidate.score).enumerate();
+        self.best = scores.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index);
+    }
+
+    fn candidate(&self) -> &Candidate {
+        &self.candidates[self.best]
+    }
+
+    pub(crate) fn seen_sequences(&self) -> f64 {
+        self.seen_sequences
+    }
+
+    /// The least power seen so far.
+    pub(crate) fn lowest_w(&self) -> f64 {
+        self.lowest_w.unwrap_or(0.0)
+    }
+
+    /// Guessing low only slows the pacing loop down, while guessing high could unsettle it.
+    pub(crate) fn paused_w(&self) -> f64 {
+        self.measured_paused_w.unwrap_or(self.lowest_w().min(0.4 * self.scale_w))
+    }
+
+    /// Power while running `sequences` with no prefill. It never falls as they rise.
+    pub(crate) fn decode_w(&self, sequences: f64) -> f64 {
+        let candidate = self.candidate();
+        if sequences < 1.0 {
+            return (candidate.filter.coefficients[IDLE] * self.scale_w).max(0.0);
+        }
+        let anchor = self.in_flight.max(1.0);
+        let here = candidate.decode(1.0, &saturations(anchor)).max(0.0);
+        let fitted = candidate.decode(1.0, &saturations(sequences));
+        let least = here * (1.0 + LEAST_SLOPE * (sequences / anchor).ln());
+        self.scale_w
+            * if sequences > anchor { fitted.max(least) } else { fitted.min(least).max(0.0) }
+    }
+
+    /// What prefill adds to `decode_w` while it lasts.
+    pub(crate) fn prefill_w(&self, decode_w: f64) -> f64 {
+        let terms = &self.candidate().filter.coefficients;
+        let headroom = (1.0 - decode_w / self.scale_w).clamp(-1.0, 1.0);
+        self.scale_w * (terms[PREFILL] + terms[PREFILL_HEADROOM] * headroom).max(0.0)
+    }
+
+    pub(crate) fn prefill_tokens_per_s(&self) -> f64 {
+        PREFILL_RATES[self.candidate().rate]
+    }
+
+    pub(crate) fn backlog_s(&self) -> f64 {
+        self.activity.backlog_s(self.candidate().rate)
+    }
+
+    /// The length and mean power of the stretch that has happened but is not yet in the readings.
+    pub(crate) fn unseen(&self, read_until_s: f64, now_s: f64) -> (f64, f64) {
+        let candidate = self.candidate();
+        let from_s = read_until_s - LAGS_S[candidate.lag] - 0.5 * self.smoothing_s;
+        self.activity.shares(from_s, now_s).map_or((0.0, 0.0), |shares| {
+            let running_w =
+                self.scale_w * candidate.filter.predict(&candidate.features(&shares)).max(0.0);
+            (now_s - from_s, running_w + self.paused_w() * (1.0 - shares.idle - shares.busy))
+        })
+    }
+}
