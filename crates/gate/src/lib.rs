@@ -1,1 +1,34 @@
-//! The streaming reverse proxy and its admin routes.
+//! The streaming reverse proxy, its admin routes, and pacing of engines over HTTP.
+//!
+//! The gate decides nothing. It queues generation requests as a [`wattgate_live::Workload`], which
+//! the live loop steers, and [`Gate::serve`] starts it with that loop's status.
+//!
+//! ```
+//! use wattgate_control::Allowance;
+//! use wattgate_gate::{Gate, GateConfig};
+//!
+//! let gate = Gate::bind(GateConfig::new("http://127.0.0.1:8000".parse()?))?;
+//! gate.workload().allow(Allowance { sequences: 8, prompt_tokens: 4096 });
+//! assert!(gate.address().ip().is_loopback());
+//! assert_eq!(gate.workload().load().in_flight, 0);
+//! # Ok::<(), wattgate_gate::GateError>(())
+//! ```
+
+mod admin;
+mod admission;
+mod config;
+mod gate;
+mod pacing;
+mod proxy;
+mod route;
+mod scan;
+mod server;
+mod socket;
+mod traffic;
+mod upstream;
+
+pub use config::{GateConfig, GateError};
+pub use gate::Gate;
+pub use pacing::{API_KEY_VARIABLE, Engine, resume_engine};
+pub use traffic::Traffic;
+pub use upstream::UpstreamUrl;

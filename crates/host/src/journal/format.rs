@@ -16,6 +16,8 @@ pub struct ResumeCall {
     pub url: String,
     pub headers: Vec<(String, String)>,
     pub body: String,
+    /// Certificates to trust for an HTTPS engine, besides the system's.
+    pub ca_file: Option<PathBuf>,
 }
 
 /// Makes a [`ResumeCall`] within a second or two. `Ok` means that nothing is left to do, as also

@@ -4,7 +4,7 @@ use super::*;
 
 fn call() -> ResumeCall {
     let url = "http://127.0.0.1:1/resume".to_owned();
-    ResumeCall { url, headers: Vec::new(), body: String::new() }
+    ResumeCall { url, headers: Vec::new(), body: String::new(), ca_file: None }
 }
 
 /// Leaves a journal whose engine is paused by wattgate, and returns its path.

@@ -1,0 +1,130 @@
+//! A snapshot in Prometheus's text format.
+
+use std::fmt;
+
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use wattgate_control::{Standing, State};
+
+use super::Snapshot;
+
+type Labels = Vec<(&'static str, String)>;
+type Float = std::sync::atomic::AtomicU64;
+
+const STATES: [State; 6] = [
+    State::Starting,
+    State::Holding,
+    State::NotHolding,
+    State::Unattainable,
+    State::Stale,
+    State::PolicyFault,
+];
+
+struct Metrics(Registry);
+
+impl Metrics {
+    fn gauges(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, Float>>::default();
+        for (labels, value) in samples {
+            family.get_or_create(&labels).set(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        let family = Family::<Labels, Counter<f64, Float>>::default();
+        for (labels, value) in samples {
+            family.get_or_create(&labels).inc_by(value);
+        }
+        self.0.register(name, help, family);
+    }
+}
+
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
+}
+
+pub(super) fn encode(Snapshot { status, traffic, .. }: &Snapshot) -> Result<String, fmt::Error> {
+    let mut metrics = Metrics(Registry::with_prefix("wattgate"));
+    let source = [label("sensor", &status.sensor), label("provenance", status.provenance)].concat();
+    let power = status.power_w.map(|watts| (source.clone(), watts));
+    metrics.gauges("power_watts", "Total power; absent without fresh readings", power);
+    metrics.counters("energy_joules", "Energy used", [(source, status.energy_j)]);
+    let states = STATES.map(|state| (label("state", state.name()), (state == status.state).into()));
+    metrics.gauges("state", "1 for the controller's state", states);
+    let alarms = status.alarms.iter().map(|alarm| (label("name", alarm.name), 1.0));
+    metrics.gauges("alarm", "1 for each alarm that is on", alarms);
+
+    for (name, help, value) in [
+        ("uptime_seconds", "Time since the start", status.uptime_s),
+        ("in_flight_sequences", "Sequences admitted and not finished", status.in_flight.into()),
+        ("queued_sequences", "Sequences waiting", status.queued as f64),
+        ("queued_requests", "Requests waiting", traffic.queued_requests as f64),
+        ("queued_bytes", "Request bodies arriving or waiting", traffic.queued_bytes as f64),
+        ("connections", "Open client connections", traffic.connections as f64),
+        ("limit_sequences", "The concurrency limit", status.limit.into()),
+        ("duty_ratio", "Share of the time for which the workload may run", status.duty),
+        ("shadow", "1 if the limit and the duty are not applied", status.shadow.into()),
+        ("draining", "1 while the gate shuts down", traffic.draining.into()),
+        ("held_by_trainer", "1 while a trainer holds the engine", traffic.held_by_trainer.into()),
+    ] {
+        metrics.gauges(name, help, [(Labels::new(), value)]);
+    }
+    for (name, help, value) in [
+        ("generated_tokens", "Tokens generated", status.tokens as f64),
+        ("requests", "Requests received on any route", traffic.requests as f64),
+        ("admitted_requests", "Generation requests sent on", traffic.admitted_requests as f64),
+        ("queue_wait_seconds", "Time that admitted requests waited", traffic.queue_wait_s),
+        ("upstream_errors", "Failed requests and broken replies", traffic.upstream_errors as f64),
+        ("dropped_readings", "Impossible sensor readings", status.dropped_readings as f64),
+    ] {
+        metrics.counters(name, help, [(Labels::new(), value)]);
+    }
+    let refused = [
+        ("queue_full", traffic.refused_queue_full),
+        ("forbidden", traffic.refused_forbidden),
+        ("too_large", traffic.refused_too_large),
+    ];
+    let refused = refused.map(|(reason, count)| (label("reason", reason), count as f64));
+    metrics.counters("refused_requests", "Requests that the gate refused", refused);
+
+    let by_budget = |value: fn(&Standing) -> Option<f64>| {
+        status.budgets.iter().filter_map(move |budget| {
+            let name = format!("{}W@{}s", budget.watts, budget.window_s);
+            Some((label("budget", name), value(budget)?))
+        })
+    };
+    metrics.gauges("budget_watts", "The budget", by_budget(|budget| Some(budget.watts)));
+    metrics.gauges(
+        "budget_mean_watts",
+        "Mean power over its window",
+        by_budget(|budget| budget.mean_w),
+    );
+    metrics.gauges(
+        "budget_violation_ratio",
+        "Violation share over the last ten busy minutes",
+        by_budget(|budget| Some(budget.recent_violation_share)),
+    );
+    metrics.gauges(
+        "budget_holding",
+        "1 if it holds",
+        by_budget(|budget| Some(budget.holding.into())),
+    );
+    metrics.counters(
+        "budget_excess_joules",
+        "Energy above it",
+        by_budget(|budget| Some(budget.excess_j)),
+    );
+
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &metrics.0)?;
+    Ok(text)
+}

@@ -1,0 +1,192 @@
+//! The queue that requests wait in, and the permit that frees their slot exactly once.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use wattgate_control::{AdmissionQueue, Allowance, Demand, Load, Ticket};
+use wattgate_live::Workload;
+
+struct Line {
+    queue: AdmissionQueue<oneshot::Sender<()>>,
+    /// While any [`Barrier`] stands, nothing is admitted.
+    barriers: usize,
+}
+
+impl Line {
+    fn advance(&mut self) {
+        while self.barriers == 0
+            && let Some((_, waiter)) = self.queue.admit()
+        {
+            // A waiter that has gone frees the slot when its permit drops.
+            let _ = waiter.send(());
+        }
+    }
+}
+
+pub(crate) struct Admission {
+    line: Mutex<Line>,
+    most_requests: u64,
+    most_bytes: u64,
+    held_bytes: AtomicU64,
+    /// Kept outside the lock, since every stream event adds to it.
+    tokens: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(crate) struct QueueFull;
+
+impl Admission {
+    /// Requests pass one at a time until the first allowance comes.
+    pub(crate) fn new(most_requests: u64, most_bytes: u64) -> Self {
+        let line = Mutex::new(Line { queue: AdmissionQueue::new(Allowance::CLOSED), barriers: 0 });
+        Self { line, most_requests, most_bytes, held_bytes: 0.into(), tokens: 0.into() }
+    }
+
+    /// Waits for the request's turn. Dropping the future gives up its place, or its slot.
+    pub(crate) async fn enter(self: &Arc<Self>, demand: Demand) -> Result<Permit, QueueFull> {
+        let (waiter, turn) = oneshot::channel();
+        let ticket = {
+            let mut line = self.line.lock();
+            let ticket = line.queue.push(demand, waiter);
+            line.advance();
+            if line.queue.load().queued_requests > self.most_requests {
+                line.queue.cancel(ticket);
+                return Err(QueueFull);
+            }
+            ticket
+        };
+        let permit = Permit { admission: Arc::clone(self), ticket, sequences: demand.sequences };
+        turn.await.map(|()| permit).map_err(|_| QueueFull)
+    }
+
+    pub(crate) fn room(&self) -> Room<'_> {
+        Room { admission: self, bytes: 0 }
+    }
+
+    pub(crate) fn held_bytes(&self) -> u64 {
+        self.held_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn barrier(self: &Arc<Self>) -> Barrier {
+        self.line.lock().barriers += 1;
+        Barrier(Arc::clone(self))
+    }
+}
+
+impl Workload for Admission {
+    fn load(&self) -> Load {
+        let load = self.line.lock().queue.load();
+        Load { tokens: self.tokens.load(Relaxed), ..load }
+    }
+
+    fn allow(&self, allowance: Allowance) {
+        let mut line = self.line.lock();
+        line.queue.allow(allowance);
+        line.advance();
+    }
+}
+
+/// A request's place in the queue and then its slot: one owner for both, so no moment is missed.
+pub(crate) struct Permit {
+    admission: Arc<Admission>,
+    ticket: Ticket,
+    sequences: u32,
+}
+
+impl Permit {
+    pub(crate) fn count_tokens(&self, generated: u64) {
+        self.admission.tokens.fetch_add(generated, Relaxed);
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut line = self.admission.line.lock();
+        if line.queue.cancel(self.ticket).is_none() {
+            line.queue.release(self.sequences);
+        }
+        line.advance();
+    }
+}
+
+/// The memory taken by one body that is arriving or waiting.
+pub(crate) struct Room<'a> {
+    admission: &'a Admission,
+    bytes: u64,
+}
+
+impl Room<'_> {
+    /// A body that is alone always fits, so that trying again can succeed.
+    pub(crate) fn grow(&mut self, bytes: u64) -> Result<(), QueueFull> {
+        self.bytes += bytes;
+        let held = self.admission.held_bytes.fetch_add(bytes, Relaxed) + bytes;
+        if held > self.admission.most_bytes.max(self.bytes) { Err(QueueFull) } else { Ok(()) }
+    }
+}
+
+impl Drop for Room<'_> {
+    fn drop(&mut self) {
+        self.admission.held_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Keeps every request waiting for as long as it lives.
+pub(crate) struct Barrier(Arc<Admission>);
+
+impl Drop for Barrier {
+    fn drop(&mut self) {
+        let mut line = self.0.line.lock();
+        line.barriers -= 1;
+        line.advance();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll, Waker};
+
+    use super::*;
+
+    const ONE: Demand = Demand { sequences: 1, prompt_tokens: 1 };
+
+    fn poll<F: Future>(future: &mut Pin<Box<F>>) -> Poll<F::Output> {
+        future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+    }
+
+    #[test]
+    fn a_drop_between_grant_and_wake_frees_the_slot_for_the_next() {
+        let admission = Arc::new(Admission::new(10, 10));
+        let [mut first, mut second, mut third] = [(); 3].map(|()| Box::pin(admission.enter(ONE)));
+        let permit = poll(&mut first);
+        assert!(poll(&mut second).is_pending() && poll(&mut third).is_pending());
+        drop(permit);
+        assert_eq!((admission.load().in_flight, admission.load().queued), (1, 1));
+        drop(second);
+        assert!(matches!(poll(&mut third), Poll::Ready(Ok(_))));
+        assert_eq!((admission.load().in_flight, admission.load().queued), (0, 0));
+    }
+
+    #[test]
+    fn a_barrier_holds_even_an_idle_server() {
+        let admission = Arc::new(Admission::new(10, 10));
+        let barrier = admission.barrier();
+        let mut request = Box::pin(admission.enter(ONE));
+        admission.allow(Allowance::OPEN);
+        assert!(poll(&mut request).is_pending());
+        drop(barrier);
+        assert!(poll(&mut request).is_ready());
+    }
+
+    #[test]
+    fn bytes_are_bounded_but_a_lone_body_fits() {
+        let admission = Admission::new(10, 100);
+        let mut large = admission.room();
+        assert!(large.grow(500).is_ok());
+        assert!(admission.room().grow(1).is_err());
+        drop(large);
+        assert_eq!(admission.held_bytes(), 0);
+    }
+}

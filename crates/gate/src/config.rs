@@ -1,0 +1,75 @@
+//! What the user tells the gate.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use thiserror::Error;
+
+use crate::UpstreamUrl;
+
+#[derive(Debug, Clone)]
+pub struct GateConfig {
+    pub upstream: UpstreamUrl,
+    /// A PEM file of certificates to trust besides the system's.
+    pub upstream_ca: Option<PathBuf>,
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    /// Opens the engine's development routes.
+    pub trainer_routes: bool,
+    pub max_queue_requests: u64,
+    /// For all the bodies that are arriving or waiting.
+    pub max_queue_bytes: u64,
+    /// For one generation request. Other bodies are streamed, and have no limit.
+    pub max_body_bytes: u64,
+    pub connect_timeout: Duration,
+    /// From the start of sending a request until its reply's headers.
+    pub first_byte_timeout: Option<Duration>,
+    /// Between two pieces of a reply.
+    pub idle_timeout: Option<Duration>,
+    /// For a client to send a request's headers, or the next piece of a generation request.
+    pub client_timeout: Duration,
+}
+
+impl GateConfig {
+    /// The defaults, with both listeners on free loopback ports.
+    pub fn new(upstream: UpstreamUrl) -> Self {
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        Self {
+            upstream,
+            upstream_ca: None,
+            listen: any_port,
+            admin: any_port,
+            trainer_routes: false,
+            max_queue_requests: 100_000,
+            max_queue_bytes: 4 << 30,
+            max_body_bytes: 1 << 30,
+            connect_timeout: Duration::from_secs(10),
+            first_byte_timeout: None,
+            idle_timeout: None,
+            client_timeout: Duration::from_secs(300),
+        }
+    }
+}
+
+#[derive(Debug, Error)]
+pub enum GateError {
+    /// It does not repeat the URL, which may hold a password.
+    #[error("the upstream URL {0}; write it like http://127.0.0.1:8000")]
+    Url(&'static str),
+    #[error("cannot listen on {address}: {cause}; choose another address with {flag}")]
+    Listen { flag: &'static str, address: SocketAddr, cause: io::Error },
+    #[error(
+        "the upstream is the gate's own address, {0}; give --listen another port than the engine's"
+    )]
+    OwnUpstream(SocketAddr),
+    #[error("{0}")]
+    Certificates(String),
+    #[error("the engine's API key holds characters that cannot be sent in a header")]
+    ApiKey,
+    #[error(transparent)]
+    Journal(#[from] wattgate_host::JournalError),
+    #[error("cannot start the gate's threads: {0}")]
+    Threads(io::Error),
+}

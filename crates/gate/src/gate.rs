@@ -1,0 +1,165 @@
+//! The gate as its owner sees it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::watch;
+use wattgate_host::Journal;
+use wattgate_live::{Pausable, Status, Workload};
+
+use crate::admin::Admin;
+use crate::pacing::{self, EnginePacer, StandsBack};
+use crate::proxy::Proxy;
+use crate::server::{self, Open};
+use crate::{Engine, GateConfig, GateError, Traffic, socket};
+
+/// More would only take cores from the engine.
+const MOST_THREADS: usize = 4;
+const HOUSEKEEPING: Duration = Duration::from_millis(500);
+
+/// A proxy listener and an admin listener, on threads of their own. No call blocks, so it serves
+/// plain and async code alike. Dropping it cuts every connection.
+pub struct Gate {
+    runtime: Option<Runtime>,
+    handle: Handle,
+    proxy: Arc<Proxy>,
+    listeners: Option<(TcpListener, TcpListener)>,
+    address: SocketAddr,
+    admin_address: SocketAddr,
+    draining: watch::Sender<bool>,
+    accepting: Arc<AtomicU64>,
+}
+
+impl Gate {
+    /// Takes both addresses. Clients that connect wait until [`serve`](Self::serve).
+    pub fn bind(config: GateConfig) -> Result<Self, GateError> {
+        socket::raise_open_file_limit();
+        let (address, admin_address) = (config.listen, config.admin);
+        if config.upstream.is_served_by(address) {
+            return Err(GateError::OwnUpstream(address));
+        }
+        let proxy = Arc::new(Proxy::new(config)?);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(threads.min(MOST_THREADS))
+            .thread_name("gate")
+            .enable_all()
+            .build()
+            .map_err(GateError::Threads)?;
+        let mut gate = Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+            proxy,
+            listeners: None,
+            address,
+            admin_address,
+            draining: watch::Sender::new(false),
+            accepting: Arc::default(),
+        };
+        let listen = |flag, address: &mut SocketAddr| {
+            let _in_runtime = gate.handle.enter();
+            let failed = |cause| GateError::Listen { flag, address: *address, cause };
+            let listener = socket::listen(*address).map_err(failed)?;
+            *address = listener.local_addr().map_err(failed)?;
+            Ok::<_, GateError>(listener)
+        };
+        gate.listeners = Some((
+            listen("--listen", &mut gate.address)?,
+            listen("--admin", &mut gate.admin_address)?,
+        ));
+        Ok(gate)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin_address
+    }
+
+    /// The queue, for the live loop to steer. Until it does, requests pass one at a time.
+    pub fn workload(&self) -> Arc<dyn Workload> {
+        Arc::clone(&self.proxy.admission) as _
+    }
+
+    /// Paces the upstream through its pause routes, under the journal's watchdog. Its calls block.
+    ///
+    /// Its proof needs an idle engine, so give it to the live loop before calling `serve`.
+    pub fn pace_engine(
+        &self,
+        engine: Engine,
+        api_key: Option<&str>,
+        journal: &Journal,
+    ) -> Result<Box<dyn Pausable>, GateError> {
+        let entry = journal.add_engine(pacing::resume_call(&self.proxy.config, engine))?;
+        let (proxy, runtime) = (Arc::clone(&self.proxy), self.handle.clone());
+        Ok(Box::new(EnginePacer::new(proxy, runtime, engine, api_key, entry)?))
+    }
+
+    /// Makes another way of pacing stand back while a trainer holds the engine.
+    pub fn behind_trainer(&self, pausable: Box<dyn Pausable>) -> Box<dyn Pausable> {
+        Box::new(StandsBack::new(pausable, Arc::clone(&self.proxy)))
+    }
+
+    /// Starts answering. The admin routes show what `status` gives. A second call does nothing.
+    pub fn serve(&mut self, status: impl Fn() -> Status + Send + Sync + 'static) {
+        let Some((listener, admin_listener)) = self.listeners.take() else { return };
+        let (proxy, draining) = (Arc::clone(&self.proxy), self.draining.subscribe());
+        let admin = Admin {
+            proxy: Arc::clone(&proxy),
+            draining: draining.clone(),
+            status: Box::new(status),
+        };
+        self.handle.spawn(admin.serve(admin_listener));
+        self.handle.spawn(server::serve(listener, proxy, draining, Open::count(&self.accepting)));
+        let upstream = Arc::clone(&self.proxy.upstream);
+        self.handle.spawn(async move {
+            loop {
+                tokio::time::sleep(HOUSEKEEPING).await;
+                upstream.close_old_connections();
+            }
+        });
+        self.handle.spawn(Arc::clone(&self.proxy.turns).follow_engine(HOUSEKEEPING));
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        Traffic::of(&self.proxy, *self.draining.borrow())
+    }
+
+    /// Takes no new requests. Those that are running or queued go on, under the same control.
+    pub fn drain(&self) {
+        self.draining.send_replace(true);
+    }
+
+    pub fn is_drained(&self) -> bool {
+        *self.draining.borrow()
+            && self.accepting.load(SeqCst) == 0
+            && self.proxy.connections.load(SeqCst) == 0
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Traffic {
+    pub(crate) fn of(proxy: &Proxy, draining: bool) -> Self {
+        Self {
+            connections: proxy.connections.load(SeqCst),
+            queued_requests: proxy.admission.load().queued_requests,
+            queued_bytes: proxy.admission.held_bytes(),
+            draining,
+            held_by_trainer: proxy.turns.held_by_trainer(),
+            ..proxy.counters.totals()
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The calls that pause, resume and question an engine.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::GateError;
+use crate::upstream::{Upstream, UpstreamBody, UpstreamError};
+
+const LARGEST_ANSWER_BYTES: usize = 4 << 20;
+const QUERY_DEADLINE: Duration = Duration::from_secs(5);
+
+/// An engine that can be paused over HTTP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Engine {
+    Vllm,
+    Sglang,
+}
+
+/// A route, and the JSON to post to it.
+pub(super) type Post = (&'static str, &'static str);
+
+impl Engine {
+    /// Without these parameters, both engines abort the requests that they are running.
+    pub(super) fn pause(self) -> Post {
+        match self {
+            Self::Vllm => ("/pause?mode=keep&clear_cache=false", ""),
+            Self::Sglang => ("/pause_generation", r#"{"mode":"in_place"}"#),
+        }
+    }
+
+    pub(super) fn resume(self) -> Post {
+        match self {
+            Self::Vllm => ("/resume", ""),
+            Self::Sglang => ("/continue_generation", r#"{"torch_empty_cache":false}"#),
+        }
+    }
+
+    pub(super) fn how_to_get_pause_route(self) -> &'static str {
+        match self {
+            Self::Vllm => "start vLLM with VLLM_SERVER_DEV_MODE=1",
+            Self::Sglang => "upgrade SGLang",
+        }
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vllm => "vLLM",
+            Self::Sglang => "SGLang",
+        })
+    }
+}
+
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
+    /// Null if the body was not JSON.
+    pub(super) json: Value,
+}
+
+#[derive(Clone)]
+pub(crate) struct EngineClient {
+    upstream: Arc<Upstream>,
+    authorization: Option<HeaderValue>,
+}
+
+impl EngineClient {
+    pub(super) fn new(upstream: Arc<Upstream>, api_key: Option<&str>) -> Result<Self, GateError> {
+        let bearer = |key: &str| HeaderValue::try_from(format!("Bearer {}", key.trim()));
+        let mut authorization = api_key.map(bearer).transpose().map_err(|_| GateError::ApiKey)?;
+        authorization.iter_mut().for_each(|header| header.set_sensitive(true));
+        Ok(Self { upstream, authorization })
+    }
+
+    pub(super) async fn open(
+        &self,
+        method: Method,
+        route: &str,
+        json: String,
+    ) -> Result<Response<UpstreamBody>, UpstreamError> {
+        let mut request = Request::new(Either::Left(Full::default()));
+        // A valid base path and a fixed route always make a valid target.
+        let target = format!("{}{route}", self.upstream.url.root_path());
+        *request.uri_mut() = target.parse().unwrap_or_default();
+        let headers = request.headers_mut();
+        headers.extend(self.authorization.clone().map(|key| (AUTHORIZATION, key)));
+        if method == Method::POST {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            headers.insert(http::header::CONTENT_LENGTH, json.len().into());
+        }
+        *request.method_mut() = method;
+        *request.body_mut() = Either::Left(Bytes::from(json).into());
+        self.upstream.send(request, None).await
+    }
+
+    pub(super) async fn post(
+        &self,
+        (route, json): (&str, &str),
+        deadline: Duration,
+    ) -> Result<Answer, UpstreamError> {
+        self.call(Method::POST, route, json, deadline).await
+    }
+
+    pub(super) async fn get(&self, route: &str) -> Result<Answer, UpstreamError> {
+        self.call(Method::GET, route, "", QUERY_DEADLINE).await
+    }
+
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        route: &str,
+        json: &str,
+        deadline: Duration,
+    ) -> Result<Answer, UpstreamError> {
+        let call = async {
+            let (head, body) = self.open(method, route, json.to_owned()).await?.into_parts();
+            let body = Limited::new(body, LARGEST_ANSWER_BYTES).collect().await.unwrap_or_default();
+            let json = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+            Ok(Answer { status: head.status, json })
+        };
+        timeout(deadline, call)
+            .await
+            .unwrap_or(Err(UpstreamError::Silent("the time for a control call")))
+    }
+}

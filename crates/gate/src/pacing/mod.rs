@@ -1,0 +1,15 @@
+//! Pacing vLLM and SGLang through their pause routes, without ever undoing a trainer's pause.
+
+mod engine;
+mod pacer;
+mod proof;
+mod rescue;
+mod turns;
+mod verdict;
+
+pub use engine::Engine;
+pub(crate) use pacer::{EnginePacer, StandsBack};
+pub(crate) use rescue::resume_call;
+pub use rescue::resume_engine;
+pub(crate) use turns::Turns;
+pub use verdict::API_KEY_VARIABLE;

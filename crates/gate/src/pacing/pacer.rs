@@ -1,0 +1,226 @@
+//! An engine as something that the live loop can pause.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use wattgate_host::JournalEntry;
+use wattgate_live::{Pausable, PauseError, Workload};
+
+use super::engine::EngineClient;
+use super::turns::Lever;
+use super::{Engine, proof, verdict};
+use crate::GateError;
+use crate::proxy::Proxy;
+use crate::upstream::UpstreamError;
+
+/// After this the loop is told that the call failed. The call itself goes on, and keeps its turn.
+const CALL_PATIENCE: Duration = Duration::from_millis(2500);
+const PROOF_PATIENCE: Duration = Duration::from_secs(180);
+/// How long admissions are held for running requests to end before a proof, and how seldom.
+const LONGEST_WAIT_FOR_IDLE: Duration = Duration::from_secs(20);
+const BETWEEN_WAITS_FOR_IDLE: Duration = Duration::from_secs(300);
+const IDLE_GLANCE: Duration = Duration::from_millis(5);
+/// SGLang's `/health` fails at once while it starts or stops, and hangs while it is paused.
+const PROMPT_FAILURE: Duration = Duration::from_millis(500);
+
+pub(crate) struct EnginePacer {
+    runtime: Handle,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    proxy: Arc<Proxy>,
+    lever: Arc<Lever>,
+    /// The proven delay, until the engine is seen to go away: what comes back may be another.
+    delay_s: Mutex<Option<f64>>,
+    last_wait_for_idle: Mutex<Option<Instant>>,
+    /// Older engines cannot be asked whether they are paused.
+    can_ask: AtomicBool,
+}
+
+impl EnginePacer {
+    pub(crate) fn new(
+        proxy: Arc<Proxy>,
+        runtime: Handle,
+        engine: Engine,
+        api_key: Option<&str>,
+        journal: JournalEntry,
+    ) -> Result<Self, GateError> {
+        let client = EngineClient::new(Arc::clone(&proxy.upstream), api_key)?;
+        *proxy.turns.client.lock() = Some(client.clone());
+        let lever = Arc::new(Lever { engine, client, journal });
+        *proxy.turns.lever.lock() = Some(Arc::clone(&lever));
+        let (delay_s, last_wait_for_idle) = Default::default();
+        let shared = Shared { proxy, lever, delay_s, last_wait_for_idle, can_ask: true.into() };
+        Ok(Self { runtime, shared: Arc::new(shared) })
+    }
+
+    /// The work is never cancelled, so the engine and the journal cannot fall out of step.
+    fn wait_for<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        work: impl Future<Output = Result<T, PauseError>> + Send + 'static,
+    ) -> Result<T, PauseError> {
+        let (done, outcome) = mpsc::channel();
+        self.runtime.spawn(async move { done.send(work.await).is_ok() });
+        outcome.recv_timeout(patience).unwrap_or_else(|_| {
+            Err(PauseError::Unavailable("the engine is slow to answer a pause or a resume".into()))
+        })
+    }
+}
+
+impl Pausable for EnginePacer {
+    fn prove(&mut self) -> Result<f64, PauseError> {
+        let shared = Arc::clone(&self.shared);
+        self.wait_for(PROOF_PATIENCE, async move { shared.prove().await })
+    }
+
+    fn pause(&mut self) -> Result<(), PauseError> {
+        let shared = Arc::clone(&self.shared);
+        self.wait_for(CALL_PATIENCE, async move { shared.pause().await })
+    }
+
+    fn resume(&mut self) -> Result<(), PauseError> {
+        let turns = Arc::clone(&self.shared.proxy.turns);
+        self.wait_for(CALL_PATIENCE, async move {
+            // The trainer's turn begins with the end of our pause.
+            let Ok(mut flag) = turns.take().await else { return Ok(()) };
+            flag.resume().await
+        })
+    }
+
+    fn held_by_trainer(&self) -> bool {
+        self.shared.proxy.turns.held_by_trainer()
+    }
+}
+
+impl Shared {
+    async fn pause(&self) -> Result<(), PauseError> {
+        let mut flag = self.proxy.turns.take().await?;
+        if flag.is_ours() {
+            return Ok(());
+        }
+        if self.delay_s.lock().is_none() {
+            return Err(PauseError::Unavailable("a pause has not been proven safe yet".into()));
+        }
+        self.check_running().await?;
+        flag.pause(&self.lever).await
+    }
+
+    async fn prove(&self) -> Result<f64, PauseError> {
+        let barrier = self.delay_s.lock().is_none().then(|| self.proxy.admission.barrier());
+        let models = self.lever.client.get("/v1/models").await.map_err(|error| self.lost(error))?;
+        verdict::on_any("/v1/models", models.status)?;
+        if barrier.is_some() {
+            self.wait_for_idle().await?;
+        }
+        let mut flag = self.proxy.turns.take().await?;
+        flag.resume().await?;
+        self.check_running().await?;
+        if let Some(delay_s) = *self.delay_s.lock() {
+            return Ok(delay_s);
+        }
+        let delay_s = proof::prove(&mut flag, &self.lever, &models.json["data"][0]["id"]).await?;
+        *self.delay_s.lock() = Some(delay_s);
+        Ok(delay_s)
+    }
+
+    /// An engine that aborts on a pause would lose whatever is running during the proof.
+    async fn wait_for_idle(&self) -> Result<(), PauseError> {
+        let began = Instant::now();
+        let may_wait = self
+            .last_wait_for_idle
+            .lock()
+            .is_none_or(|last| last.elapsed() > BETWEEN_WAITS_FOR_IDLE);
+        while self.proxy.admission.load().in_flight > 0 || self.proxy.has_tunnels() {
+            if self.proxy.turns.held_by_trainer() {
+                return Err(PauseError::HeldByTrainer);
+            }
+            if !may_wait || self.proxy.has_tunnels() || began.elapsed() > LONGEST_WAIT_FOR_IDLE {
+                if began.elapsed() > LONGEST_WAIT_FOR_IDLE {
+                    *self.last_wait_for_idle.lock() = Some(began);
+                }
+                return Err(PauseError::Unavailable(
+                    "a pause can be proven safe only while no request is running and no WebSocket is open; pacing starts at the next such moment".into(),
+                ));
+            }
+            tokio::time::sleep(IDLE_GLANCE).await;
+        }
+        Ok(())
+    }
+
+    /// Our resume would undo a pause that is already there.
+    async fn check_running(&self) -> Result<(), PauseError> {
+        let is_proven = self.delay_s.lock().is_some();
+        if is_proven && !self.can_ask.load(SeqCst) {
+            return Ok(());
+        }
+        let client = &self.lever.client;
+        let route = if self.lever.engine == Engine::Vllm { "/is_paused" } else { "/ready" };
+        let answer = client.get(route).await.map_err(|error| self.lost(error))?;
+        self.can_ask.store(answer.status != StatusCode::NOT_FOUND, SeqCst);
+        let is_paused = match self.lever.engine {
+            Engine::Vllm => answer.json["is_paused"] == true,
+            Engine::Sglang if answer.status == StatusCode::SERVICE_UNAVAILABLE => {
+                match client.call(Method::GET, "/health", "", PROMPT_FAILURE).await {
+                    Ok(health) => health.status.is_success(),
+                    Err(error) => matches!(error, UpstreamError::Silent(_)),
+                }
+            }
+            Engine::Sglang => false,
+        };
+        if is_paused {
+            return Err(verdict::paused_by_someone_else(is_proven));
+        }
+        if matches!(answer.status, StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE) {
+            *self.delay_s.lock() = None;
+        }
+        verdict::on_any(route, answer.status)
+    }
+
+    fn lost(&self, error: UpstreamError) -> PauseError {
+        if error.is_refused() {
+            *self.delay_s.lock() = None;
+        }
+        error.into()
+    }
+}
+
+/// Another way of pacing, kept out of a trainer's way.
+pub(crate) struct StandsBack {
+    pausable: Box<dyn Pausable>,
+    proxy: Arc<Proxy>,
+}
+
+impl StandsBack {
+    pub(crate) fn new(pausable: Box<dyn Pausable>, proxy: Arc<Proxy>) -> Self {
+        *proxy.turns.client.lock() = EngineClient::new(Arc::clone(&proxy.upstream), None).ok();
+        Self { pausable, proxy }
+    }
+
+    fn check_turn(&self) -> Result<(), PauseError> {
+        if self.held_by_trainer() { Err(PauseError::HeldByTrainer) } else { Ok(()) }
+    }
+}
+
+impl Pausable for StandsBack {
+    fn prove(&mut self) -> Result<f64, PauseError> {
+        self.check_turn().and_then(|()| self.pausable.prove())
+    }
+
+    fn pause(&mut self) -> Result<(), PauseError> {
+        self.check_turn().and_then(|()| self.pausable.pause())
+    }
+
+    fn resume(&mut self) -> Result<(), PauseError> {
+        self.pausable.resume()
+    }
+
+    fn held_by_trainer(&self) -> bool {
+        self.proxy.turns.held_by_trainer()
+    }
+}

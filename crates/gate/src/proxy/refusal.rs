@@ -1,0 +1,87 @@
+//! The answers that the gate gives itself, in OpenAI's error shape.
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use serde_json::json;
+use thiserror::Error;
+use wattgate_live::PauseError;
+
+use crate::admission::QueueFull;
+use crate::traffic::Counters;
+use crate::upstream::UpstreamError;
+
+#[derive(Debug, Error)]
+pub(super) enum Refusal {
+    #[error("the request's target is not one of the upstream's routes")]
+    BadTarget,
+    #[error("the request's body broke off")]
+    BadBody,
+    #[error(
+        "the engine's development routes are closed; start the gate with --trainer-routes to open them"
+    )]
+    Forbidden,
+    #[error("the request's body stalled for longer than --client-timeout")]
+    Stalled,
+    #[error("the request's body is over {0} bytes; send less at once or raise --max-body")]
+    TooLarge(u64),
+    #[error("the queue is full; try again, or raise --max-queue or --max-queue-bytes")]
+    QueueFull,
+    #[error("the gate is shutting down")]
+    Draining,
+    #[error("the call was not sent, because the gate could not step aside for it: {0}")]
+    InTheWay(PauseError),
+    #[error(transparent)]
+    Upstream(#[from] UpstreamError),
+}
+
+impl From<QueueFull> for Refusal {
+    fn from(_: QueueFull) -> Self {
+        Self::QueueFull
+    }
+}
+
+impl Refusal {
+    pub(super) fn count(&self, counters: &Counters) {
+        match self {
+            Self::Forbidden => counters.refused_forbidden.add(1),
+            Self::TooLarge(_) => counters.refused_too_large.add(1),
+            Self::QueueFull => counters.refused_queue_full.add(1),
+            Self::InTheWay(_) | Self::Upstream(_) => counters.upstream_error(self),
+            Self::BadTarget | Self::BadBody | Self::Stalled | Self::Draining => {}
+        }
+    }
+
+    pub(super) fn response(&self) -> Response<Full<Bytes>> {
+        let (status, code) = match self {
+            Self::BadTarget => (StatusCode::BAD_REQUEST, "bad_target"),
+            Self::BadBody => (StatusCode::BAD_REQUEST, "bad_body"),
+            Self::Forbidden => (StatusCode::FORBIDDEN, "route_closed"),
+            Self::Stalled => (StatusCode::REQUEST_TIMEOUT, "body_stalled"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
+            Self::QueueFull => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+            Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            Self::Upstream(UpstreamError::Silent(_)) => {
+                (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout")
+            }
+            Self::Upstream(_) | Self::InTheWay(_) => (StatusCode::BAD_GATEWAY, "upstream_error"),
+        };
+        let kind = match self {
+            Self::QueueFull => "rate_limit_error",
+            Self::Forbidden => "permission_error",
+            _ if status.is_server_error() => "server_error",
+            _ => "invalid_request_error",
+        };
+        let message = format!("wattgate: {self}");
+        let body =
+            json!({"error": {"message": message, "type": kind, "param": null, "code": code}});
+        let mut response = Response::new(Full::from(body.to_string()));
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if matches!(self, Self::QueueFull | Self::Draining) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

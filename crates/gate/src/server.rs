@@ -1,0 +1,131 @@
+//! Accepting connections, and letting them finish.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::proxy::Proxy;
+use crate::socket;
+use crate::traffic::Warning;
+
+const MOST_HEADER_BYTES: usize = 64 << 10;
+/// A connection made just before a drain has this long to begin its request.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// Counts one open thing for as long as it lives.
+pub(crate) struct Open(Arc<AtomicU64>);
+
+impl Open {
+    pub(crate) fn count(counter: &Arc<AtomicU64>) -> Self {
+        counter.fetch_add(1, SeqCst);
+        Self(Arc::clone(counter))
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+pub(crate) fn http1(client_timeout: Duration) -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(client_timeout);
+    builder.max_header_size(MOST_HEADER_BYTES).auto_date_header(false);
+    builder
+}
+
+pub(crate) async fn accept(listener: &TcpListener, warning: &Warning) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => {
+                warning.give(format_args!(
+                    "cannot accept a connection: {error}; if files ran out, raise `ulimit -Hn`"
+                ));
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+/// Serves the proxy listener until a drain begins. `accepting` is given up once every connection
+/// from before the drain has been counted.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    proxy: Arc<Proxy>,
+    mut draining: watch::Receiver<bool>,
+    accepting: Open,
+) {
+    let (warning, for_connections) = (Warning::default(), draining.clone());
+    let start = |stream, came_late| {
+        let open = Open::count(&proxy.connections);
+        tokio::spawn(converse(
+            stream,
+            Arc::clone(&proxy),
+            for_connections.clone(),
+            came_late,
+            open,
+        ));
+    };
+    loop {
+        tokio::select! {
+            stream = accept(&listener, &warning) => start(stream, false),
+            _ = draining.changed() => break,
+        }
+    }
+    // Closing the listener would reset the connections that the kernel has already accepted.
+    let until = Instant::now() + FIRST_REQUEST_GRACE;
+    while Instant::now() < until
+        && let Ok(Ok((stream, _))) = timeout(Duration::ZERO, listener.accept()).await
+    {
+        start(stream, false);
+    }
+    drop(accepting);
+    // A trainer that has paused the engine must be able to resume it, or the drain would never end.
+    if proxy.config.trainer_routes {
+        loop {
+            start(accept(&listener, &warning).await, true);
+        }
+    }
+}
+
+async fn converse(
+    stream: TcpStream,
+    proxy: Arc<Proxy>,
+    mut draining: watch::Receiver<bool>,
+    came_late: bool,
+    _open: Open,
+) {
+    socket::tune(&stream);
+    let grace_ends = Instant::now() + FIRST_REQUEST_GRACE;
+    let proxy = &proxy;
+    // Boxed, so that a request's state is given back once its reply begins to stream.
+    let service = service_fn(|request| {
+        Box::pin(async move { Ok::<_, Infallible>(proxy.answer(request, came_late).await) })
+    });
+    let connection =
+        http1(proxy.config.client_timeout).serve_connection(TokioIo::new(stream), service);
+    let mut connection = pin!(connection.with_upgrades());
+    let closing = async {
+        drop(draining.wait_for(|draining| *draining).await);
+        sleep_until(grace_ends).await;
+    };
+    // A client's errors are its own, and the upstream's have been counted.
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = closing => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}

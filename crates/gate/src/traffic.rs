@@ -1,0 +1,93 @@
+//! The gate's own counters.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// What the gate holds now, and what it has done since it started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Traffic {
+    pub connections: u64,
+    pub queued_requests: u64,
+    pub queued_bytes: u64,
+    pub draining: bool,
+    /// A trainer is calling the engine, or has left it paused.
+    pub held_by_trainer: bool,
+    /// On every route, refused ones too.
+    pub requests: u64,
+    /// Generation requests sent on.
+    pub admitted_requests: u64,
+    /// The time that those waited, summed.
+    pub queue_wait_s: f64,
+    pub refused_queue_full: u64,
+    pub refused_forbidden: u64,
+    pub refused_too_large: u64,
+    /// Requests answered with 502 or 504, and replies that broke off.
+    pub upstream_errors: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) requests: Counter,
+    pub(crate) admitted_requests: Counter,
+    pub(crate) queue_wait_us: Counter,
+    pub(crate) refused_queue_full: Counter,
+    pub(crate) refused_forbidden: Counter,
+    pub(crate) refused_too_large: Counter,
+    upstream_errors: Counter,
+    upstream_warning: Warning,
+}
+
+impl Counters {
+    pub(crate) fn upstream_error(&self, error: impl Display) {
+        self.upstream_errors.add(1);
+        self.upstream_warning.give(error);
+    }
+
+    pub(crate) fn totals(&self) -> Traffic {
+        Traffic {
+            requests: self.requests.get(),
+            admitted_requests: self.admitted_requests.get(),
+            queue_wait_s: self.queue_wait_us.get() as f64 / 1e6,
+            refused_queue_full: self.refused_queue_full.get(),
+            refused_forbidden: self.refused_forbidden.get(),
+            refused_too_large: self.refused_too_large.get(),
+            upstream_errors: self.upstream_errors.get(),
+            ..Traffic::default()
+        }
+    }
+}
+
+/// A warning that every request could cause, given at most once in a while.
+#[derive(Debug, Default)]
+pub(crate) struct Warning(Mutex<Option<Instant>>);
+
+impl Warning {
+    const SPACING: Duration = Duration::from_secs(10);
+
+    pub(crate) fn give(&self, message: impl Display) {
+        let mut last = self.0.lock();
+        if last.is_none_or(|last| last.elapsed() > Self::SPACING) {
+            *last = Some(Instant::now());
+            drop(last);
+            tracing::warn!("{message}");
+        }
+    }
+}
