@@ -33,6 +33,9 @@ pub struct GateConfig {
 }
 
 impl GateConfig {
+    /// Deep, because a 429 ends a TRL run.
+    pub const MAX_QUEUE_REQUESTS: u64 = 100_000;
+
     /// The defaults, with both listeners on free loopback ports.
     pub fn new(upstream: UpstreamUrl) -> Self {
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
@@ -42,7 +45,7 @@ impl GateConfig {
             listen: any_port,
             admin: any_port,
             trainer_routes: false,
-            max_queue_requests: 100_000,
+            max_queue_requests: Self::MAX_QUEUE_REQUESTS,
             max_queue_bytes: 4 << 30,
             max_body_bytes: 1 << 30,
             connect_timeout: Duration::from_secs(10),

@@ -70,7 +70,7 @@ impl Upstream {
     pub(crate) fn new(config: &GateConfig) -> Result<Self, GateError> {
         let url = config.upstream.clone();
         let tls = if url.is_https {
-            let name = ServerName::try_from(url.host.clone())
+            let name = ServerName::try_from(url.host().to_owned())
                 .map_err(|_| GateError::Url("has a host that no certificate can name"))?;
             Some((tls::connector(config.upstream_ca.as_deref())?, name))
         } else if config.upstream_ca.is_some() {
@@ -128,7 +128,7 @@ impl Upstream {
 
     async fn connect(&self) -> Result<Connection, UpstreamError> {
         let connecting = async {
-            let address = (self.url.host.as_str(), self.url.port);
+            let address = (self.url.host(), self.url.port());
             let stream = TcpStream::connect(address).await.map_err(UpstreamError::Connect)?;
             socket::tune(&stream);
             let connection = match &self.tls {

@@ -23,7 +23,10 @@ pub(super) fn connector(extra: Option<&Path>) -> Result<TlsConnector, GateError>
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().cloned());
-    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds far faster")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks only post-quantum key exchange, and builds far faster"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
         .build()

@@ -14,9 +14,8 @@ use crate::GateError;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UpstreamUrl {
     pub(super) is_https: bool,
-    /// Without the brackets of an IPv6 address.
-    pub(super) host: String,
-    pub(super) port: u16,
+    host: String,
+    port: u16,
     pub(super) host_header: HeaderValue,
     basic_auth: Option<HeaderValue>,
     origin: String,
@@ -24,17 +23,30 @@ pub struct UpstreamUrl {
 }
 
 impl UpstreamUrl {
-    /// The upstream's port, if its host is this machine's loopback.
-    pub fn loopback_port(&self) -> Option<u16> {
+    /// Without the brackets of an IPv6 address.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// A name that is the same for the usual ways of writing one server's URL.
+    pub fn identity(&self) -> String {
+        let host = if self.is_loopback() { "localhost" } else { &self.host };
+        format!("{host}:{}{}", self.port, self.root_path())
+    }
+
+    fn is_loopback(&self) -> bool {
         let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
-        (self.host == "localhost" || self.host.parse().is_ok_and(is_local)).then_some(self.port)
+        self.host == "localhost" || self.host.parse().is_ok_and(is_local)
     }
 
     pub(crate) fn is_served_by(&self, listener: SocketAddr) -> bool {
         let is_any_loopback = listener.ip().is_unspecified() || self.host == "localhost";
         self.port == listener.port()
-            && (self.host.parse() == Ok(listener.ip())
-                || is_any_loopback && self.loopback_port().is_some())
+            && (self.host.parse() == Ok(listener.ip()) || is_any_loopback && self.is_loopback())
     }
 
     pub(crate) fn basic_auth(&self) -> Option<&HeaderValue> {
@@ -159,7 +171,7 @@ mod tests {
         {
             assert!(text.parse::<UpstreamUrl>().is_err(), "{text}");
         }
-        assert_eq!(url("localhost:8000").loopback_port(), Some(8000));
+        assert_eq!(url("localhost:8000").identity(), url("http://127.0.0.1:8000/v1").identity());
     }
 
     #[test]

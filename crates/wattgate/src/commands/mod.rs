@@ -1,11 +1,14 @@
 //! One file per command.
 
+mod gate;
 mod watchdog;
 
 use std::process::ExitCode;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// Hold an LLM server under a power budget, as a proxy in front of it
+    Gate(Box<gate::Args>),
     /// Resume whatever a dead wattgate left paused
     #[command(hide = true)]
     Watchdog,
@@ -14,6 +17,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Gate(args) => gate::run(&args),
             Self::Watchdog => watchdog::run(),
         }
     }

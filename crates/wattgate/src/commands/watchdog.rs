@@ -21,5 +21,5 @@ pub fn repair_abandoned() {
 }
 
 fn resume_engine(call: &ResumeCall) -> Result<(), String> {
-    Err(format!("this build cannot call {}", call.url))
+    wattgate_gate::resume_engine(call, super::gate::engine_api_key().as_deref())
 }

@@ -220,7 +220,7 @@ impl Write for Reply {
 }
 
 enum Coding {
-    Plain(Reply),
+    Plain(Box<Reply>),
     Gzip(Box<GzDecoder<Reply>>),
 }
 
@@ -235,7 +235,7 @@ impl TokenCounter {
         let coding = if is_gzip {
             Coding::Gzip(Box::new(GzDecoder::new(reply)))
         } else {
-            Coding::Plain(reply)
+            Coding::Plain(Box::new(reply))
         };
         Self { coding, counted: 0 }
     }
@@ -245,7 +245,7 @@ impl TokenCounter {
         let reply = match &mut self.coding {
             Coding::Plain(reply) => {
                 reply.feed(chunk);
-                &*reply
+                &**reply
             }
             Coding::Gzip(decoder) => {
                 // Damaged compression is the client's to find; what came before it still counts.

@@ -1,0 +1,173 @@
+//! The flags of `wattgate gate`.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use wattgate_control::units::{QuantityError, parse_duration};
+use wattgate_gate::{Engine, GateConfig, GateError};
+
+use crate::control_args::ControlArgs;
+use crate::output::Output;
+use crate::sensor_args::SensorArgs;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The vLLM, SGLang or llama.cpp server, such as http://127.0.0.1:8000
+    // Parsed later, because clap's error would repeat a password.
+    #[arg(long, value_name = "URL")]
+    upstream: String,
+    /// Where clients connect; a bare port means loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8100", value_parser = parse_address)]
+    listen: SocketAddr,
+    /// Where /, /healthz, /status and /metrics are served
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8101", value_parser = parse_address)]
+    admin: SocketAddr,
+    /// Folder for the run's record and report
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Also pause the engine for part of each short period, which costs far fewer tokens than admission alone
+    #[arg(long, value_name = "vllm|sglang|pid:N", value_parser = parse_pace)]
+    pub pace: Option<Pace>,
+    /// Open the engine's development routes (pause, sleep, weight updates, remote calls) to every client
+    #[arg(long)]
+    trainer_routes: bool,
+    /// PEM certificates to trust for an https:// upstream, besides the system's
+    #[arg(long, value_name = "FILE")]
+    upstream_ca: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub control: ControlArgs,
+    #[command(flatten)]
+    pub sensor: SensorArgs,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct Limits {
+    /// Requests that may wait; more get 429
+    #[arg(long, value_name = "N", default_value_t = GateConfig::MAX_QUEUE_REQUESTS)]
+    max_queue: u64,
+    /// Memory for the bodies of waiting requests; more get 429 [default: 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_queue_bytes: Option<u64>,
+    /// The largest generation request; a larger one gets 413 [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_body: Option<u64>,
+    /// For connecting to the upstream [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    connect_timeout: Option<Duration>,
+    /// For a reply's headers, counted from admission [default: none]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    first_byte_timeout: Option<Duration>,
+    /// For silence within a reply [default: none]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    idle_timeout: Option<Duration>,
+    /// For a client that is silent before or within its request [default: 5min]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    client_timeout: Option<Duration>,
+    /// For running and queued requests to finish after SIGTERM [default: none]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    pub drain_timeout: Option<Duration>,
+}
+
+impl Args {
+    pub fn gate_config(&self) -> Result<GateConfig, GateError> {
+        let (usual, limits) = (GateConfig::new(self.upstream.parse()?), &self.limits);
+        Ok(GateConfig {
+            upstream: usual.upstream,
+            upstream_ca: self.upstream_ca.clone(),
+            listen: self.listen,
+            admin: self.admin,
+            trainer_routes: self.trainer_routes,
+            max_queue_requests: limits.max_queue,
+            max_queue_bytes: limits.max_queue_bytes.unwrap_or(usual.max_queue_bytes),
+            max_body_bytes: limits.max_body.unwrap_or(usual.max_body_bytes),
+            connect_timeout: limits.connect_timeout.unwrap_or(usual.connect_timeout),
+            first_byte_timeout: limits.first_byte_timeout,
+            idle_timeout: limits.idle_timeout,
+            client_timeout: limits.client_timeout.unwrap_or(usual.client_timeout),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Engine(Engine),
+    Process(u32),
+}
+
+impl fmt::Display for Pace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Engine(engine) => f.write_str(&engine.to_string().to_lowercase()),
+            Self::Process(pid) => write!(f, "pid:{pid}"),
+        }
+    }
+}
+
+fn parse_pace(text: &str) -> Result<Pace, &'static str> {
+    match text.to_lowercase().as_str() {
+        "vllm" => Ok(Pace::Engine(Engine::Vllm)),
+        "sglang" => Ok(Pace::Engine(Engine::Sglang)),
+        other => (other.strip_prefix("pid:").and_then(|pid| pid.parse().ok()).map(Pace::Process))
+            .ok_or(
+                "expected vllm, sglang, or pid:N with the engine's process id (for llama.cpp too)",
+            ),
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    // Clients of `localhost` fall back to IPv4, but clients of 127.0.0.1 do not try IPv6.
+    let found = text.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
+    found.ok_or("expected a port, or an address with one, such as 8100 or 0.0.0.0:8100")
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, QuantityError> {
+    parse_duration(text).map(Duration::from_secs_f64)
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected a size above zero, such as 512MiB or 2GB";
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit_bytes: u64 = match unit.to_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "kib" => 1 << 10,
+        "mib" => 1 << 20,
+        "gib" => 1 << 30,
+        _ => return Err(EXPECTED),
+    };
+    let bytes = number.trim().parse::<f64>().map_err(|_| EXPECTED)? * unit_bytes as f64;
+    if bytes >= 1.0 { Ok(bytes as u64) } else { Err(EXPECTED) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_without_a_host_is_loopback() {
+        for text in ["8100", ":8100", "localhost:8100"] {
+            assert_eq!(parse_address(text).unwrap().to_string(), "127.0.0.1:8100");
+        }
+        assert!(parse_address("0.0.0.0:1").unwrap().ip().is_unspecified());
+        assert!(parse_address("70000").is_err() && parse_address("127.0.0.1").is_err());
+    }
+
+    #[test]
+    fn sizes_carry_their_units() {
+        assert_eq!(parse_size("1.5 MiB"), Ok(3 << 19));
+        assert_eq!(parse_size("2GB"), Ok(2_000_000_000));
+        assert!(["0", "-1MB", "MB", "3 parsecs"].iter().all(|text| parse_size(text).is_err()));
+    }
+}

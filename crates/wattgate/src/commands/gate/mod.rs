@@ -1,0 +1,176 @@
+//! `wattgate gate`: a proxy that holds an LLM server under a power budget.
+
+mod args;
+
+use std::fmt;
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use wattgate_control::policy::PolicySpec;
+use wattgate_gate::{API_KEY_VARIABLE, Gate, GateConfig, Traffic};
+use wattgate_host::sensor::CpuTarget;
+use wattgate_host::{Claim, Journal, ProcessPauser};
+use wattgate_live::{Control, Pausable, Session, Summary};
+use wattgate_record::Manifest;
+
+pub use self::args::Args;
+use self::args::Pace;
+use super::watchdog;
+use crate::status_line::StatusLine;
+
+const GLANCE: Duration = Duration::from_millis(20);
+/// The proof of a pause needs an idle engine. If it takes longer, it holds requests itself.
+const PROOF_HEAD_START_S: f64 = 0.1;
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let config = args.gate_config()?;
+    let controller = args.control.controller(args.sensor.interval_s)?;
+    let cpu_target = match args.pace {
+        Some(Pace::Process(pid)) => CpuTarget::Process(pid),
+        _ => CpuTarget::serving(config.upstream.host(), config.upstream.port()),
+    };
+    let mut spec = args.sensor.open("gate", cpu_target)?;
+    let mut gate = Gate::bind(config.clone())?;
+    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot catch signals")?;
+
+    watchdog::repair_abandoned();
+    let _claim = claim_engine(args, &config)?;
+    spec.control = Some(Control {
+        workload: Some(gate.workload()),
+        pausable: args.pace.map(|pace| lever(pace, &gate)).transpose()?,
+        seed: args.control.seed,
+        ..Control::new(controller, args.control.policy.clone())
+    });
+    spec.out = Some(args.out.clone());
+    describe(&mut spec.manifest, &config, args.pace);
+    let session = Session::start(spec)?;
+    let monitor = session.monitor();
+    monitor.wait_for_proof(PROOF_HEAD_START_S);
+    gate.serve(move || monitor.status());
+    announce(&gate, &config);
+
+    let status_line = StatusLine::start(session.monitor());
+    signals.forever().next();
+    let is_drained = drain(&gate, &mut signals, args.limits.drain_timeout);
+    drop(status_line);
+    let result = Outcome { traffic: gate.traffic(), is_drained, summary: session.stop() };
+    // Only now, since resuming the engine needs the gate's threads.
+    drop(gate);
+    args.output.print(&result)?;
+    Ok(if is_drained { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The key for the gate's own calls. Clients' keys pass through, and are never borrowed.
+pub fn engine_api_key() -> Option<String> {
+    let set = |name| std::env::var(name).ok().filter(|key| !key.is_empty());
+    set(API_KEY_VARIABLE).or_else(|| set("VLLM_API_KEY"))
+}
+
+/// Two gates at one pause flag would each end the other's pauses.
+fn claim_engine(args: &Args, config: &GateConfig) -> anyhow::Result<Option<Claim>> {
+    let is_hands_off = args.control.shadow || args.control.policy == PolicySpec::Off;
+    if is_hands_off || !matches!(args.pace, Some(Pace::Engine(_))) {
+        return Ok(None);
+    }
+    let upstream = &config.upstream;
+    let claim = Claim::take(&upstream.identity());
+    claim.map(Some).with_context(|| format!("another wattgate is pacing {upstream}; stop it first"))
+}
+
+fn lever(pace: Pace, gate: &Gate) -> anyhow::Result<Box<dyn Pausable>> {
+    let journal = Journal::start()?;
+    Ok(match pace {
+        Pace::Engine(engine) => gate.pace_engine(engine, engine_api_key().as_deref(), &journal)?,
+        Pace::Process(pid) => gate.behind_trainer(Box::new(ProcessPauser::attach(pid, &journal)?)),
+    })
+}
+
+fn describe(manifest: &mut Manifest, config: &GateConfig, pace: Option<Pace>) {
+    manifest.set("upstream", config.upstream.to_string());
+    manifest.set("pace", pace.map(|pace| pace.to_string()));
+    manifest.set("trainer_routes", config.trainer_routes);
+    manifest.set("max_queue", config.max_queue_requests);
+    manifest.set("max_queue_bytes", config.max_queue_bytes);
+    manifest.set("max_body_bytes", config.max_body_bytes);
+    for (name, timeout) in [
+        ("connect_timeout_s", Some(config.connect_timeout)),
+        ("first_byte_timeout_s", config.first_byte_timeout),
+        ("idle_timeout_s", config.idle_timeout),
+        ("client_timeout_s", Some(config.client_timeout)),
+    ] {
+        manifest.set(name, timeout.map(|timeout| timeout.as_secs_f64()));
+    }
+}
+
+fn announce(gate: &Gate, config: &GateConfig) {
+    tracing::info!("listening on http://{} for {}", gate.address(), config.upstream);
+    tracing::info!("admin on http://{}", gate.admin_address());
+    if config.trainer_routes && !gate.address().ip().is_loopback() {
+        tracing::warn!(
+            "whoever can reach {} can pause the engine, replace its weights and run code in it",
+            gate.address()
+        );
+    }
+}
+
+/// False if a second signal or the timeout cut requests short.
+fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool {
+    gate.drain();
+    let (began, load) = (Instant::now(), gate.workload().load());
+    tracing::info!(
+        "draining {} running and {} queued sequences; signal again to stop at once",
+        load.in_flight,
+        load.queued
+    );
+    while !gate.is_drained() {
+        if signals.pending().next().is_some() || timeout.is_some_and(|most| began.elapsed() > most)
+        {
+            return false;
+        }
+        sleep(GLANCE);
+    }
+    true
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    summary: Summary,
+    traffic: Traffic,
+    #[serde(rename = "drained")]
+    is_drained: bool,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let traffic = &self.traffic;
+        write!(
+            f,
+            "requests: {}, of which {} were admitted to generate",
+            traffic.requests, traffic.admitted_requests
+        )?;
+        if traffic.admitted_requests > 0 {
+            let mean_wait_s = traffic.queue_wait_s / traffic.admitted_requests as f64;
+            write!(f, " after a mean wait of {mean_wait_s:.2} s")?;
+        }
+        for (count, what) in [
+            (traffic.refused_queue_full, "refused by a full queue"),
+            (traffic.refused_forbidden, "refused on closed routes"),
+            (traffic.refused_too_large, "refused as too large"),
+            (traffic.upstream_errors, "failed by the upstream"),
+        ] {
+            if count > 0 {
+                write!(f, "; {count} {what}")?;
+            }
+        }
+        if !self.is_drained {
+            write!(f, "\nthe drain was cut short; connections closed: {}", traffic.connections)?;
+        }
+        write!(f, "\n{}", self.summary)
+    }
+}
