@@ -74,10 +74,10 @@ impl Candidate {
         let error = running_power - self.filter.predict(&features);
         // With nothing in flight the power is somebody else's doing, and can jump at any time.
         let surprise = (error.powi(2) - 4.0 * self.noise_variance).max(0.0);
-        self.filter.drift(IDLE, 0.05.powi(2) * elapsed_s + surprise * shares.idle.min(1.0), 1.0);
-        self.filter.drift(BUSY, 0.012.powi(2) * elapsed_s * shares.busy, 1.0);
+        self.filter.drift(IDLE, 0.05_f64.powi(2) * elapsed_s + surprise * shares.idle.min(1.0), 1.0);
+        self.filter.drift(BUSY, 0.012_f64.powi(2) * elapsed_s * shares.busy, 1.0);
         for term in FIRST_CURVE..TERMS {
-            let wander = if term < PREFILL { 0.004 } else { 0.01 };
+            let wander: f64 = if term < PREFILL { 0.004 } else { 0.01 };
             self.filter.drift(term, wander.powi(2) * elapsed_s * shares.busy, 0.04);
         }
         // Successive spans overlap, so each is worth less than a fresh reading.
