@@ -1,0 +1,106 @@
+"""What pacing costs a real llama.cpp server: its throughput against what the duty allows.
+
+Run scripts/setup and `cargo build --release` first. Free and paced runs alternate, so that a
+machine whose speed drifts treats both alike. Power is estimated from the server's CPU time.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.clients import closed_loop
+from harness.meter import cpu_meter, repeating
+from harness.servers import OPENER, REPOSITORY, Server, cpu_sensor, gate, llama_server
+
+SLOTS = 4
+TARGET = 0.9
+
+
+@dataclass(frozen=True)
+class Busy:
+    start_s: float
+    end_s: float
+    tokens_per_s: float
+    # The share of the time in which the server was not stopped, as seen from outside.
+    duty: float
+
+
+def keep_busy(front: Server, pid: int, settle_s: float, judged_s: float) -> Busy:
+    arrivals_s: list[float] = []
+    running: list[bool] = []
+
+    def generate(_: int) -> None:
+        body = {"prompt": "Once upon a time", "n_predict": 32, "ignore_eos": True, "stream": True}
+        body |= {"temperature": 0, "cache_prompt": False}
+        with OPENER.open(f"{front.url}/completion", json.dumps(body).encode(), 300) as events:
+            for line in events:
+                if line.startswith(b"data: ") and not json.loads(line[6:])["stop"]:
+                    arrivals_s.append(time.monotonic())
+
+    def look() -> None:
+        running.append(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "T")
+
+    with closed_loop(2 * SLOTS, generate):
+        time.sleep(settle_s)
+        start_s = time.monotonic()
+        with repeating(look, 0.007):
+            time.sleep(judged_s)
+        end_s = time.monotonic()
+    tokens = sum(start_s <= at_s < end_s for at_s in arrivals_s)
+    return Busy(start_s, end_s, tokens / (end_s - start_s), statistics.fmean(running))
+
+
+def measure(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
+    rounds = []
+    with llama_server(folder, SLOTS) as llama, cpu_meter(pid := llama.process.pid) as meter:
+        before = keep_busy(llama, pid, 2, args.seconds / 2)
+        for index in range(args.rounds):
+            free_w = meter.mean_w(before.start_s, before.end_s)
+            budget_w = round(args.share * free_w, 2)
+            flags = ["--budget", f"{budget_w}W@1s", "--pace", f"pid:{pid}", *cpu_sensor()]
+            with gate(args.wattgate, llama, folder / f"run-{index}", flags) as front:
+                paced = keep_busy(front, pid, 10, args.seconds)
+            after = keep_busy(llama, pid, 2, args.seconds / 2)
+            free_tokens_per_s = (before.tokens_per_s + after.tokens_per_s) / 2
+            kept = paced.tokens_per_s / free_tokens_per_s
+            figures = {
+                "free_w": free_w,
+                "budget_w": budget_w,
+                "paced_w": meter.mean_w(paced.start_s, paced.end_s),
+                **asdict(meter.judge(budget_w, 1.0, paced.start_s, paced.end_s)),
+                "free_tokens_per_s": free_tokens_per_s,
+                "paced_tokens_per_s": paced.tokens_per_s,
+                "duty": paced.duty,
+                "throughput_over_duty": kept / paced.duty,
+                "throughput_over_budget_share": kept / args.share,
+            }
+            rounds.append(figures)
+            before = after
+    return rounds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wattgate", type=Path, default=REPOSITORY / "target/release/wattgate")
+    parser.add_argument("--share", type=float, default=0.7, help="budget over free-running draw")
+    parser.add_argument("--seconds", type=float, default=30, help="judged time of a paced run")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    if not args.wattgate.is_file():
+        parser.error(f"{args.wattgate} is missing; run `cargo build --release`")
+    with tempfile.TemporaryDirectory() as folder:
+        rounds = measure(args, Path(folder))
+    ratio = statistics.median(it["throughput_over_duty"] for it in rounds)
+    result = {"power": "estimated", "cores": os.cpu_count(), "rounds": rounds}
+    print(json.dumps(result | {"median_throughput_over_duty": ratio, "target": TARGET}, indent=2))
+    raise SystemExit(ratio < TARGET or not all(it["holds"] for it in rounds))
+
+
+if __name__ == "__main__":
+    main()
