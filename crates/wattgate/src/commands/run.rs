@@ -1,0 +1,120 @@
+//! `wattgate run`: holds any command under a budget by pacing it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver};
+
+use anyhow::{Context, ensure};
+use wattgate_control::policy::PolicySpec;
+use wattgate_host::sensor::CpuTarget;
+use wattgate_host::{ChildCommand, ChildStdout, Journal, PaceError, ProcessPauser};
+use wattgate_live::{Control, Pausable, PauseError, Session};
+
+use crate::control_args::ControlArgs;
+use crate::output::Output;
+use crate::sensor_args::SensorArgs;
+use crate::status_line::StatusLine;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Folder for the run's record
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    #[command(flatten)]
+    output: Output,
+    /// The command to pace, with its arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    sensor: SensorArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        !args.control.budgets.is_empty(),
+        "give a budget to hold, such as --budget 1200W@30s; `wattgate record` only measures"
+    );
+    let controller = args.control.controller(args.sensor.interval_s)?;
+    let pauses = !args.control.shadow && args.control.policy != PolicySpec::Off;
+
+    // Whatever can fail does so before the command starts.
+    let journal = if pauses {
+        wattgate_host::vet_command(&args.command)?;
+        Some(Journal::start()?)
+    } else {
+        None
+    };
+    let mut spec = args.sensor.open("run", CpuTarget::Children)?;
+    let (hand_over, pauser) = mpsc::channel();
+    spec.out = Some(args.out);
+    spec.control = Some(Control {
+        pausable: Some(Box::new(CommandLever { awaited: pauser, pauser: None })),
+        seed: args.control.seed,
+        ..Control::new(controller, args.control.policy)
+    });
+    let mut session = Session::start(spec)?;
+
+    let stdout = if args.output.json { ChildStdout::ToStderr } else { ChildStdout::Inherit };
+    let mut child = match ChildCommand::spawn(&args.command, stdout) {
+        Ok(child) => child,
+        Err(error) => {
+            tracing::error!("{error}");
+            drop(hand_over);
+            session.set_exit_status(error.exit_status().into());
+            session.stop();
+            return Ok(error.exit_status().into());
+        }
+    };
+    if let Some(journal) = journal {
+        let _ = hand_over.send(child.pauser(&journal));
+    }
+    drop(hand_over);
+    let status_line = StatusLine::plain(session.monitor());
+    let status = child.wait().context("cannot learn how the command ended")?;
+    session.set_exit_status(status.into());
+    let summary = session.stop();
+    status_line.finish(&summary);
+    Ok(status.into())
+}
+
+/// The command as a lever. The loop starts before the command does, and ends after it.
+struct CommandLever {
+    awaited: Receiver<Result<ProcessPauser, PaceError>>,
+    pauser: Option<ProcessPauser>,
+}
+
+impl CommandLever {
+    fn with<T: Default>(
+        &mut self,
+        action: impl FnOnce(&ProcessPauser) -> Result<T, PaceError>,
+    ) -> Result<T, PauseError> {
+        let attempt = || {
+            if self.pauser.is_none() {
+                self.pauser = self.awaited.recv().ok().transpose()?;
+            }
+            self.pauser.as_ref().map(action).transpose()
+        };
+        match attempt() {
+            // A command that has ended is no cause for an alarm.
+            Err(PaceError::NoSuchProcess(_) | PaceError::Exited(_)) => Ok(T::default()),
+            outcome => Ok(outcome?.unwrap_or_default()),
+        }
+    }
+}
+
+impl Pausable for CommandLever {
+    fn prove(&mut self) -> Result<f64, PauseError> {
+        self.with(ProcessPauser::measure_stop_s)
+    }
+
+    fn pause(&mut self) -> Result<(), PauseError> {
+        self.with(ProcessPauser::pause)
+    }
+
+    fn resume(&mut self) -> Result<(), PauseError> {
+        self.with(ProcessPauser::resume)
+    }
+}

@@ -1,0 +1,25 @@
+//! The budget holds, by the job's own CPU time.
+
+use std::time::{Duration, Instant};
+
+use crate::stage::{Process, Stage};
+
+fn cpu_s(process: Process) -> f64 {
+    process.file("schedstat").split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+#[test]
+fn a_spinning_command_is_held_to_its_budget() {
+    const BUDGET_W: f64 = 2.5;
+    const WATTS_PER_CORE: f64 = 10.0;
+    let stage = Stage::new();
+    let flags = format!("--budget {BUDGET_W}W@2s --sensor cpu --watts-per-core {WATTS_PER_CORE}W");
+    let _wattgate = stage.start(stage.run(&flags, &["sh", "job.sh"]));
+    let job = stage.job();
+    std::thread::sleep(Duration::from_secs(3));
+    let (started, first_s) = (Instant::now(), cpu_s(job));
+    std::thread::sleep(Duration::from_secs(8));
+    let mean_w = WATTS_PER_CORE * (cpu_s(job) - first_s) / started.elapsed().as_secs_f64();
+    assert!(mean_w <= BUDGET_W, "{mean_w} W\n{}", stage.read("log"));
+    assert_eq!(stage.finish_job(), "");
+}
