@@ -91,7 +91,6 @@ impl Target {
             let mut caught = known(signals.wait());
             while !caught.is_empty() {
                 let sent_to_group = witness.testify(&caught);
-                let in_our_group = getpgid(Some(self.pid)) == Ok(getpgrp());
                 let job = self.job.lock().upgrade();
                 // No new pause starts while the lock is held.
                 let mut job = job.as_ref().map(|job| job.lock());
@@ -99,7 +98,9 @@ impl Target {
                     let _ = job.resume();
                 }
                 for signal in caught.iter().copied() {
-                    if !(in_our_group && sent_to_group.is_pending(signal)) {
+                    if sent_to_group.is_pending(signal) {
+                        self.send_to_own_group(signal);
+                    } else {
                         self.send(signal);
                     }
                 }
@@ -116,6 +117,17 @@ impl Target {
             Some(id) => id.signal(signal),
             None => signal::kill(self.pid, signal),
         };
+    }
+
+    /// A command that has left our group, as `timeout` does, misses what is sent to it.
+    fn send_to_own_group(&self, signal: Signal) {
+        match getpgid(Some(self.pid)) {
+            Ok(group) if group == getpgrp() => {}
+            Ok(group) if group == self.pid && self.id.is_none_or(|id| id.look().is_some()) => {
+                let _ = signal::killpg(group, signal);
+            }
+            _ => self.send(signal),
+        }
     }
 
     /// Follows the command into suspension, so that the shell sees it, and returns on `fg` or `bg`.
@@ -142,6 +154,7 @@ impl Target {
             }
         }
         if self.id.and_then(ProcessId::look).is_some_and(|command| command.is_stopped()) {
+            self.send_to_own_group(Signal::SIGCONT);
             self.send(Signal::SIGCONT);
         }
         true

@@ -2,11 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::stage::{Process, Stage};
-
-fn cpu_s(process: Process) -> f64 {
-    process.file("schedstat").split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
-}
+use crate::stage::Stage;
 
 #[test]
 fn a_spinning_command_is_held_to_its_budget() {
@@ -17,9 +13,9 @@ fn a_spinning_command_is_held_to_its_budget() {
     let _wattgate = stage.start(stage.run(&flags, &["sh", "job.sh"]));
     let job = stage.job();
     std::thread::sleep(Duration::from_secs(3));
-    let (started, first_s) = (Instant::now(), cpu_s(job));
+    let (started, first_s) = (Instant::now(), job.cpu_s());
     std::thread::sleep(Duration::from_secs(8));
-    let mean_w = WATTS_PER_CORE * (cpu_s(job) - first_s) / started.elapsed().as_secs_f64();
+    let mean_w = WATTS_PER_CORE * (job.cpu_s() - first_s) / started.elapsed().as_secs_f64();
     assert!(mean_w <= BUDGET_W, "{mean_w} W\n{}", stage.read("log"));
     assert_eq!(stage.finish_job(), "");
 }

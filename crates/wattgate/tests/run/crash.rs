@@ -109,7 +109,7 @@ fn no_helper_holds_the_users_pipes() {
     stage.wait_for_pause(|| job.is_stopped());
     let helpers = wattgate.process().children();
     assert!(helpers.len() > 1);
-    for helper in helpers {
+    for helper in helpers.into_iter().filter(|child| *child != job) {
         for file in fs::read_dir(format!("/proc/{}/fd", helper.0)).unwrap().flatten() {
             let target = fs::read_link(file.path()).unwrap_or_default();
             assert!(!target.to_string_lossy().starts_with("pipe:"), "{}", helper.file("comm"));

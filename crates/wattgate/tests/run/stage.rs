@@ -171,6 +171,11 @@ impl Process {
         self.field(2) == self.field(5)
     }
 
+    /// Counts the main thread alone.
+    pub fn cpu_s(self) -> f64 {
+        self.file("schedstat").split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+    }
+
     pub fn parent(self) -> Self {
         Self(self.field(1).unwrap().parse().unwrap())
     }

@@ -1,6 +1,6 @@
 //! Pacing under a real interactive shell.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use wattgate_host::{Journal, PaceError, ProcessPauser};
 
-use crate::stage::{Process, Running, Stage, TIGHT, WATTGATE, stays};
+use crate::stage::{Running, Stage, TIGHT, WATTGATE, stays};
 
 /// bash on a pseudo-terminal, whose screen goes to the stage's log.
 struct Shell<'a> {
@@ -99,12 +99,29 @@ fn ctrl_z_suspends_the_job_for_as_long_as_the_user_likes_and_fg_paces_it_again()
 }
 
 #[test]
+fn ctrl_z_reaches_a_command_that_has_a_process_group_of_its_own() {
+    let stage = Stage::new();
+    let mut shell = Shell::open(&stage);
+    shell.run_paced("timeout 300 sh job.sh");
+    let job = stage.job();
+    stage.wait_for_pause(|| job.is_stopped());
+    shell.type_in("\x1a");
+    shell.expect("Stopped");
+    stage.wait_for_pause(|| job.is_stopped());
+    assert!(stays(Duration::from_secs(1), || job.is_stopped()));
+    shell.type_in("fg\n");
+    assert_eq!(stage.finish_job(), "");
+    shell.expect_status(7);
+}
+
+#[test]
 fn the_foreground_job_survives_kill_9_in_a_pause() {
     let stage = Stage::new();
     let mut shell = Shell::open(&stage);
     shell.run_paced("sh job.sh");
     let job = stage.job();
     let wattgate = job.parent();
+    // The tight budget keeps the job paused nine tenths of the time.
     stage.wait_for_pause(|| job.is_stopped());
     wattgate.signal(Signal::SIGKILL);
     shell.expect_status(137);
@@ -127,10 +144,6 @@ fn a_shell_inside_the_job_never_finds_its_own_job_stopped() {
     shell.assert_nothing_was_suspended();
 }
 
-fn cpu_ns(process: Process) -> String {
-    process.file("schedstat").split(' ').next().unwrap().to_owned()
-}
-
 #[test]
 fn the_foreground_job_of_another_terminal_is_frozen_unseen_or_refused_with_the_fix() {
     let stage = Stage::new();
@@ -145,13 +158,13 @@ fn the_foreground_job_of_another_terminal_is_frozen_unseen_or_refused_with_the_f
             pauser.measure_stop_s().unwrap();
             pauser.pause().unwrap();
             let is_still = || {
-                let before = cpu_ns(job);
-                stays(Duration::from_millis(500), || cpu_ns(job) == before)
+                let before = job.cpu_s();
+                stays(Duration::from_millis(500), || job.cpu_s() == before)
             };
             stage.wait_for("the job to freeze", is_still);
             // Nothing resumes it but the watchdog.
-            fs::write(stage.path("probe"), cpu_ns(job)).unwrap();
-            stage.wait_for("the job to thaw", || cpu_ns(job) != stage.read("probe"));
+            let frozen_at = job.cpu_s();
+            stage.wait_for("the job to thaw", || job.cpu_s() != frozen_at);
         }
         Err(refusal) => {
             assert!(matches!(refusal, PaceError::JobControl { .. }), "{refusal}");
