@@ -59,11 +59,16 @@ async fn time_a_pause(
             Finding::Lost => {
                 return Err(verdict::refused("a pause aborted the gate's own test request", &fix));
             }
-            Finding::RanOn => break,
+            Finding::RanOn => {
+                return Err(verdict::refused(
+                    "a pause did not stop the gate's own test request within 1 s",
+                    &fix,
+                ));
+            }
             Finding::EndedFirst => {}
         }
     }
-    Err(verdict::refused("a pause did not stop the gate's own test request within 1 s", &fix))
+    Err(verdict::refused("the gate's own test requests ended instead of pausing", &fix))
 }
 
 fn no_tokens() -> PauseError {
@@ -108,7 +113,7 @@ async fn try_pause(
     for _ in 0..TOKENS_WATCHED {
         match probe.next(TOKEN_DEADLINE).await {
             Event::Token => {}
-            Event::Finished => break,
+            Event::Finished => return Ok(Finding::EndedFirst),
             Event::Broken | Event::Silence => return Ok(Finding::Lost),
         }
     }

@@ -34,6 +34,7 @@ enum Key {
     PredictedN,
     Response,
     Predictions,
+    Type,
     Other,
 }
 
@@ -43,6 +44,9 @@ struct Report {
     choices: u64,
     index: Option<u64>,
     has_text: bool,
+    /// Text outside any delta is new, unless the event has a type: then it repeats the deltas.
+    has_bare_text: bool,
+    has_type: bool,
     texts: u64,
     token_ids: u64,
     usage: Option<u64>,
@@ -81,6 +85,7 @@ impl Reader for Tally {
             b"predicted_n" => Key::PredictedN,
             b"response" => Key::Response,
             b"predictions" => Key::Predictions,
+            b"type" => Key::Type,
             _ => Key::Other,
         }
     }
@@ -105,7 +110,7 @@ impl Reader for Tally {
                 [Choices, Item, Text] | [Choices, Item, Delta, .., Text],
                 Value::Text { bytes: 1.., .. },
             )
-            | ([Text | Delta] | [Delta, .., Text], Value::Text { bytes: 1.., .. }) => {
+            | ([Delta] | [Delta, .., Text], Value::Text { bytes: 1.., .. }) => {
                 report.has_text = true;
             }
             ([Choices, Item, TokenIds, Item] | [CompletionIds, Item, Item], Value::Bare(_)) => {
@@ -119,6 +124,8 @@ impl Reader for Tally {
                 | [Delta, Usage, Tokens, OutputTokens],
                 _,
             ) => report.usage = count(),
+            ([Text], Value::Text { bytes: 1.., .. }) => report.has_bare_text = true,
+            ([Type], _) => report.has_type = true,
             ([Timings, PredictedN], _) => report.predicted = count(),
             _ => {}
         }
@@ -133,7 +140,8 @@ impl Tally {
             self.listed_replies += 1;
         }
         let Some(tokens) = report.usage.or(report.predicted) else {
-            let texts = if self.is_stream { report.texts + u64::from(report.has_text) } else { 0 };
+            let has_text = report.has_text || report.has_bare_text && !report.has_type;
+            let texts = if self.is_stream { report.texts + u64::from(has_text) } else { 0 };
             self.from_events += report.token_ids.max(texts);
             return;
         };

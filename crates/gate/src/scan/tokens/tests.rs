@@ -96,6 +96,13 @@ fn native_dialects_are_counted() {
         (json!({"content": [{"text": "a"}], "usage": {"output_tokens": 9}}).to_string(), 9),
         ("{\"response\":\"a\"}\n{\"done\":true,\"eval_count\":6}\n".into(), 6),
         (stream(&[tool.clone(), tool]), 2),
+        (
+            stream(&[
+                json!({"type": "t.delta", "delta": "a"}),
+                json!({"type": "t.done", "text": "a"}),
+            ]),
+            1,
+        ),
     ] {
         assert_eq!(count(&body), tokens, "{body}");
     }
