@@ -3,6 +3,7 @@
 mod commands;
 mod console;
 mod control_args;
+mod explain;
 mod output;
 mod read_args;
 mod sensor_args;

@@ -1,5 +1,7 @@
 //! One file per command.
 
+mod analyze;
+mod compare;
 mod gate;
 mod run;
 mod watchdog;
@@ -12,6 +14,10 @@ pub enum Command {
     Gate(Box<gate::Args>),
     /// Hold any command under a power budget by pacing it
     Run(run::Args),
+    /// Say what a power log or a run shows: energy, peaks, headroom and cost
+    Analyze(Box<analyze::Args>),
+    /// Set runs side by side, per unit of work done
+    Compare(Box<compare::Args>),
     /// Resume whatever a dead wattgate left paused
     #[command(hide = true)]
     Watchdog,
@@ -22,6 +28,8 @@ impl Command {
         match self {
             Self::Gate(args) => gate::run(&args),
             Self::Run(args) => run::run(args),
+            Self::Analyze(args) => analyze::run(&args),
+            Self::Compare(args) => compare::run(&args),
             Self::Watchdog => watchdog::run(),
         }
     }

@@ -1,0 +1,282 @@
+//! From a trace to its [`Analysis`].
+
+use jiff::Timestamp;
+use thiserror::Error;
+use wattgate_control::{Budget, Config, Provenance};
+use wattgate_logs::{Clock, DeviceTrace, ReadingKind, Series, Trace};
+
+use crate::cost::{self, Usage};
+use crate::device::extent_s;
+use crate::distribution::Distribution;
+use crate::pass::Pass;
+use crate::result::Shape;
+use crate::rolling::Watch;
+use crate::segment::Segments;
+use crate::slots::{Slot, Slots};
+use crate::total::Total;
+use crate::windows::{self, BILLING_WINDOW_S, WINDOWS};
+use crate::{
+    Analysis, BudgetStats, DeviceStats, Headroom, RunSummary, SuggestedBudget, Tariff, WindowStats,
+    caveats, finding, headroom, nameplate, phases, stragglers,
+};
+
+const MOST_OVERVIEW_SLOTS: usize = 1 << 17;
+const SENSOR_AVERAGE_S: f64 = 1.0;
+const J_PER_MWH: f64 = 3.6e9;
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub budgets: Vec<Budget>,
+    /// The allowed violation share; 1% when not given.
+    pub max_violations: Option<f64>,
+    /// Of each device, in place of what its model or its limit suggests.
+    pub nameplate_w: Option<f64>,
+    /// Tokens made over the whole trace, in place of its own count.
+    pub tokens: Option<u64>,
+    pub tariff: Tariff,
+    /// For a trace made from a run record.
+    pub run: Option<RunSummary>,
+}
+
+#[derive(Debug, Error)]
+pub enum AnalysisError {
+    #[error("at most {} budgets can be checked at once", Config::MOST_BUDGETS)]
+    TooManyBudgets,
+    #[error(
+        "the log's times name no zone, so they cannot be matched with a rate series; add --timezone, such as --timezone Europe/Berlin or UTC"
+    )]
+    NoTimeZone,
+    #[error(
+        "the log has no dates, so it cannot be matched with a rate series; say when it began, such as --start 2023-06-01T14:00Z, or give a flat rate"
+    )]
+    NoDate,
+    #[error(
+        "{rates} covers {covers}, but the log begins at {origin:.0}; give rates for that time, or move the log with --start"
+    )]
+    RatesElsewhen { rates: String, covers: String, origin: Timestamp },
+    #[error(transparent)]
+    Samples(#[from] std::io::Error),
+}
+
+/// A device, and what must be known of it before the pass.
+struct Lane<'a> {
+    device: &'a DeviceTrace,
+    interval_s: Option<f64>,
+    in_total: bool,
+}
+
+/// Reads each series a fixed number of times, in bounded memory. `progress` gets shares up to 1.
+pub fn analyze(
+    trace: &Trace,
+    options: &Options,
+    progress: &dyn Fn(f64),
+) -> Result<Analysis, AnalysisError> {
+    if options.budgets.len() > Config::MOST_BUDGETS {
+        return Err(AnalysisError::TooManyBudgets);
+    }
+    let lanes = lanes(trace);
+    let counted = || lanes.iter().filter(|lane| lane.in_total);
+    let extent = (trace.devices.iter().map(|device| extent_s(&device.power)))
+        .reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
+        .filter(|_| counted().any(|lane| lane.interval_s.is_some()));
+    let resolution_s = counted().filter_map(Lane::resolution_s).reduce(f64::max);
+    let finest_s = counted().filter_map(|lane| lane.interval_s).fold(f64::MAX, f64::min);
+
+    let mut pass = prepare(trace, options, extent, finest_s)?;
+    let stats = |lane: &Lane<'_>| {
+        let nameplate_w = options.nameplate_w.filter(|_| lane.in_total);
+        DeviceStats::of(lane.device, lane.interval_s, lane.in_total, nameplate_w)
+    };
+    let mut devices = Vec::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| devices = lanes.iter().map(stats).collect());
+        if let Some((start_s, end_s)) = extent {
+            let segments = counted().map(|lane| Segments::of(&lane.device.power, lane.interval_s));
+            pass.run(Total::new(segments), &|t_s| progress((t_s - start_s) / (end_s - start_s)));
+        }
+    });
+
+    let mut analysis = summarize(trace, options, &pass, devices, extent, resolution_s);
+    explain(&mut analysis, trace, options, pass);
+    trace.check()?;
+    (analysis.finding, analysis.advice) = (finding::finding(&analysis), finding::advice(&analysis));
+    Ok(analysis)
+}
+
+fn lanes(trace: &Trace) -> Vec<Lane<'_>> {
+    let mut lanes: Vec<_> = (trace.devices.iter())
+        .map(|device| {
+            let span_s = device.power.first().map(|first| first.span_s).filter(|s| *s > 0.0);
+            let interval_s = device.power.median_interval_s().or(span_s);
+            Lane { device, interval_s, in_total: device.info.counts_toward_total }
+        })
+        .collect();
+    // A device seen only once would leave no time for which the total is known.
+    if lanes.iter().any(|lane| lane.in_total && lane.interval_s.is_some()) {
+        lanes.iter_mut().for_each(|lane| lane.in_total &= lane.interval_s.is_some());
+    }
+    lanes
+}
+
+impl Lane<'_> {
+    fn resolution_s(&self) -> Option<f64> {
+        let model = self.device.info.model.as_deref().and_then(nameplate::look_up);
+        let averaged = match self.device.info.reading {
+            ReadingKind::Average => true,
+            ReadingKind::Unspecified => model.is_some_and(|model| model.averages_readings),
+            ReadingKind::Instant | ReadingKind::SpanMean => false,
+        };
+        Some(self.interval_s?.max(if averaged { SENSOR_AVERAGE_S } else { 0.0 }))
+    }
+}
+
+fn prepare(
+    trace: &Trace,
+    options: &Options,
+    extent: Option<(f64, f64)>,
+    finest_s: f64,
+) -> Result<Pass, AnalysisError> {
+    let (start_s, end_s) = extent.unwrap_or_default();
+    let overview = Slots::even(start_s, end_s, finest_s, MOST_OVERVIEW_SLOTS);
+    let budget_w = options.budgets.first().map(|budget| budget.watts);
+    let table = WINDOWS.iter().map(|(window_s, _)| Watch::new(*window_s, budget_w, None));
+    let budgets = (options.budgets.iter())
+        .map(|budget| Watch::new(budget.window_s, Some(budget.watts), Some(overview.clone())));
+    let rate_slots = |rate: &Option<_>| {
+        cost::slots_for(rate.as_ref().filter(|_| extent.is_some()), &trace.clock, (start_s, end_s))
+    };
+    Ok(Pass {
+        watches: table.chain(budgets).collect(),
+        overview,
+        phases: phases::slots_for(&trace.phases, start_s, end_s),
+        prices: rate_slots(&options.tariff.price)?,
+        carbon: rate_slots(&options.tariff.carbon)?,
+        levels: Distribution::default(),
+        partial_peak_w: 0.0,
+    })
+}
+
+/// The figures that come straight from the pass.
+fn summarize(
+    trace: &Trace,
+    options: &Options,
+    pass: &Pass,
+    devices: Vec<DeviceStats>,
+    extent: Option<(f64, f64)>,
+    resolution_s: Option<f64>,
+) -> Analysis {
+    let counted = || devices.iter().filter(|device| device.in_total);
+    let sum = |of: fn(&DeviceStats) -> f64| counted().map(of).reduce(|a, b| a + b);
+    let total = Slot::merged(&pass.overview.slots);
+    let (mean_w, peak_w) = match extent {
+        None => (sum(|device| device.mean_w), sum(|device| device.max_w)),
+        // A reading that shares its time with others, or stands alone in a gap, is in no segment.
+        Some(_) if counted().count() == 1 => (total.mean_w(), sum(|device| device.max_w)),
+        Some(_) => (total.mean_w(), total.mean_w().map(|_| total.max_w)),
+    };
+    let duration_s = extent.map(|(start_s, end_s)| end_s - start_s);
+    let energy_j = counted().filter_map(|device| device.energy_j).reduce(|a, b| a + b);
+    let counts = trace.tokens.first().zip(trace.tokens.last());
+    let tokens = options.tokens.or(counts.map(|(first, last)| (last.value - first.value) as u64));
+    let made = tokens.map(|tokens| tokens as f64);
+    let per = |amount: Option<f64>, unit: Option<f64>| Some(amount? / unit.filter(|u| *u > 0.0)?);
+    let budget_w = options.budgets.first().map(|budget| budget.watts);
+    let windows = (pass.watches.iter().zip(WINDOWS)).filter_map(|(watch, (_, matters_to))| {
+        Some(WindowStats::of(watch, matters_to, resolution_s?, mean_w, budget_w))
+    });
+    Analysis {
+        finding: String::new(),
+        advice: Vec::new(),
+        provenance: counted().map(|one| one.provenance).max().unwrap_or(Provenance::Measured),
+        started_at: match trace.clock {
+            Clock::Wall { origin, zone_assumed: false, .. } => Some(origin),
+            _ => None,
+        },
+        duration_s,
+        covered_s: total.covered_s,
+        resolution_s,
+        energy_j,
+        mean_w,
+        peak_w,
+        peak_to_average: windows::peak_to_average(peak_w, mean_w).filter(|_| extent.is_some()),
+        percentiles: pass.levels.percentiles(total.min_w),
+        tokens,
+        tokens_per_s: per(made, duration_s),
+        energy_per_token_j: per(energy_j, made),
+        tokens_per_mwh: per(made, energy_j).map(|per_j| per_j * J_PER_MWH),
+        headroom: None,
+        suggested_budget: None,
+        budgets: Vec::new(),
+        windows: windows.collect(),
+        phases: Vec::new(),
+        stragglers: stragglers::find(&devices),
+        cost: None,
+        devices,
+        run: options.run.clone(),
+        sources: trace.sources.clone(),
+        warnings: trace.warnings.clone(),
+        shape: Shape::default(),
+    }
+}
+
+/// The figures that build on those of [`summarize`].
+fn explain(analysis: &mut Analysis, trace: &Trace, options: &Options, pass: Pass) {
+    let nameplate_w = headroom::nameplate_w(&analysis.devices);
+    let planning = headroom::planning_peak(&analysis.windows);
+    analysis.suggested_budget = planning
+        .and_then(|(window_s, peak_w)| SuggestedBudget::new(window_s, peak_w, &pass.levels));
+    let (window_s, peak_w) = planning.unzip();
+    analysis.headroom = (nameplate_w.zip(peak_w.or(analysis.peak_w)))
+        .map(|(nameplate_w, peak_w)| Headroom::new(nameplate_w, window_s, peak_w));
+
+    let stretches = if trace.phases.is_empty() {
+        let may_train = !options.run.as_ref().is_some_and(|run| run.served);
+        phases::inferred(&pass.overview, nameplate_w, may_train)
+    } else {
+        phases::marked(&trace.phases, &pass.phases)
+    };
+    analysis.phases = phases::summarize(&stretches, trace.phases.is_empty());
+
+    let busy_s = windows::busy_seconds(&pass.overview, &stretches);
+    let resolution_s = analysis.resolution_s.unwrap_or(f64::INFINITY);
+    let allowed = options.max_violations.unwrap_or(Config::new(Vec::new()).max_violations);
+    analysis.budgets = (options.budgets.iter().zip(&pass.watches[WINDOWS.len()..]))
+        .map(|(budget, watch)| BudgetStats::of(*budget, watch, resolution_s, allowed, &busy_s))
+        .collect();
+
+    let mut warnings = caveats::list(analysis, trace, options, pass.partial_peak_w);
+    if let Some((energy_j, duration_s)) = analysis.energy_j.zip(analysis.duration_s) {
+        let counted = analysis.devices.iter().filter(|device| device.in_total);
+        let billing = analysis.windows.iter().find(|window| window.window_s == BILLING_WINDOW_S);
+        let usage = Usage {
+            energy_j,
+            duration_s,
+            integral_j: counted.map(|device| device.integral_j).sum(),
+            billing_peak_w: billing.and_then(|window| window.peak_w),
+            mean_w: analysis.mean_w,
+            tokens: analysis.tokens.map(|tokens| tokens as f64),
+            price_slots: &pass.prices,
+            carbon_slots: &pass.carbon,
+        };
+        analysis.cost = options.tariff.apply(&usage, &mut warnings);
+    }
+    analysis.warnings.append(&mut warnings);
+
+    let counted_live = options.tokens.is_none() && trace.tokens.len() > 2;
+    let tokens = counted_live.then(|| rises(&trace.tokens, &pass.overview.edges_s));
+    analysis.shape = Shape { overview: pass.overview, tokens, stretches, levels: pass.levels };
+}
+
+/// How much a running count rose between each edge and the next.
+fn rises(counts: &Series, edges_s: &[f64]) -> Vec<f64> {
+    let mut samples = counts.iter().peekable();
+    let mut count = counts.first().map_or(0.0, |first| first.value);
+    let mut rise_until = |edge_s: &f64| {
+        let before = count;
+        while let Some(sample) = samples.next_if(|sample| sample.t_s <= *edge_s) {
+            count = sample.value;
+        }
+        count - before
+    };
+    edges_s.iter().skip(1).map(&mut rise_until).collect()
+}

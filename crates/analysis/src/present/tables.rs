@@ -1,0 +1,192 @@
+//! The sections of an analysis that are tables.
+
+use wattgate_report::format::{cell, duration, energy, joules, number, percent, power};
+use wattgate_report::{Chart, Section, Table};
+
+use crate::phases::ROLLOUT;
+use crate::{Analysis, DeviceStats};
+
+fn ratio(value: f64) -> String {
+    format!("{value:.2}")
+}
+
+pub(super) fn budgets(analysis: &Analysis) -> Section {
+    let mut table =
+        Table::new(["Budget", "Verdict", "Peak", "Violations", "Excess", "Longest episode"]);
+    for stats in &analysis.budgets {
+        let verdict = match stats.holding {
+            Some(true) if stats.resolved => "held",
+            Some(true) => "held, as far as seen",
+            Some(false) => "not held",
+            None => "not checked",
+        };
+        table.row([
+            stats.budget().to_string(),
+            verdict.to_owned(),
+            cell(stats.peak_w, power),
+            cell(stats.violation_share, percent),
+            cell(stats.excess_j, joules),
+            cell(stats.longest_episode_s, duration),
+        ]);
+    }
+    Section::new("Budgets").table(table)
+}
+
+pub(super) fn windows(analysis: &Analysis, chart: Option<Chart>) -> Section {
+    let section = Section::new("Highest mean power by window");
+    let Some(chart) = chart else { return section };
+    let nameplate_w = analysis.headroom.as_ref().map(|headroom| headroom.nameplate_w);
+    let mut table = Table::new([
+        "Window",
+        "Peak",
+        "Peak/mean",
+        "Nameplate",
+        "Violations",
+        "Excess",
+        "Longest",
+        "Matters to",
+    ]);
+    for window in &analysis.windows {
+        let mark = if window.resolved { "" } else { " *" };
+        table.row([
+            duration(window.window_s) + mark,
+            cell(window.peak_w, power),
+            cell(window.peak_to_average, ratio),
+            cell(window.peak_w.zip(nameplate_w), |(peak_w, rated_w)| percent(peak_w / rated_w)),
+            cell(window.violation_share, percent),
+            cell(window.excess_j, joules),
+            cell(window.longest_episode_s, duration),
+            window.matters_to.to_owned(),
+        ]);
+    }
+    let any = |test: fn(&crate::WindowStats) -> bool| analysis.windows.iter().any(test);
+    let notes = [
+        any(|window| !window.resolved).then(|| {
+            let resolution = cell(analysis.resolution_s, duration);
+            format!("* Finer than the {resolution} that the readings resolve: the true peak may be higher.")
+        }),
+        any(|window| window.peak_w.is_none())
+            .then(|| "A window with no figures is longer than the unbroken readings.".to_owned()),
+        Some(analysis.budgets.first().map_or(
+            "With --budget, each window also shows its violations.".to_owned(),
+            |budget| format!("Violations are time above {}.", power(budget.watts)),
+        )),
+    ];
+    section
+        .chart(chart)
+        .table(table)
+        .note(notes.into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+/// Of use only while no budget has been chosen.
+pub(super) fn tighter_budgets(analysis: &Analysis) -> Section {
+    let mut table = Table::new(["Limit", "Time above it", "Energy to defer"]);
+    let suggested = analysis.suggested_budget.iter().filter(|_| analysis.budgets.is_empty());
+    for tighter in suggested.flat_map(|suggested| &suggested.tighter) {
+        let shares = [tighter.time_above_share, tighter.energy_above_share].map(percent);
+        table.row([power(tighter.watts)].into_iter().chain(shares));
+    }
+    Section::new("What a tighter budget would hold back").table(table)
+}
+
+pub(super) fn phases(analysis: &Analysis) -> Section {
+    let inferred = analysis.phases.iter().any(|phase| phase.inferred);
+    let section = Section::new(if inferred { "Phases (inferred from power)" } else { "Phases" });
+    if inferred && analysis.phases.len() == 1 {
+        return section;
+    }
+    let mut table = Table::new([
+        "Phase",
+        "Time",
+        "Of time",
+        "Energy",
+        "Of energy",
+        "Mean",
+        "Peak",
+        "Stretches",
+    ]);
+    for phase in &analysis.phases {
+        table.row([
+            phase.name.clone(),
+            duration(phase.duration_s),
+            percent(phase.time_share),
+            energy(phase.energy_j),
+            percent(phase.energy_share),
+            power(phase.mean_w),
+            power(phase.peak_w),
+            number(phase.stretches as f64),
+        ]);
+    }
+    let section = section.table(table);
+    if inferred && analysis.phases.iter().any(|phase| phase.name == ROLLOUT) {
+        return section.note(
+            "The lower busy level is called rollout and the higher update, as in RL training. In another job they are just two levels of load.",
+        );
+    }
+    section
+}
+
+pub(super) fn cost(analysis: &Analysis) -> Section {
+    let section = Section::new("Cost and carbon (estimated)");
+    let Some(cost) = &analysis.cost else { return section };
+    let currency = cell(cost.currency.as_ref(), |name| format!(" {name}"));
+    let money = |amount: f64| {
+        let in_cents = (1.0..1000.0).contains(&amount.abs());
+        let digits = if in_cents { format!("{amount:.2}") } else { number(amount) };
+        digits + &currency
+    };
+    let mut table = Table::new(["Item", "Amount"]);
+    for (item, amount) in [
+        ("Energy at the facility", Some(energy(cost.facility_energy_j))),
+        ("Energy cost", cost.energy_cost.map(money)),
+        ("Demand charge for a month", cost.demand_cost_per_month.map(money)),
+        ("Demand charge for this time", cost.demand_cost.map(money)),
+        ("Total cost", cost.demand_cost.and(cost.total_cost).map(money)),
+        ("Cost per million tokens", cost.cost_per_million_tokens.map(money)),
+        ("CO2", cost.co2_kg.map(|kg| format!("{} kg", number(kg)))),
+    ] {
+        if let Some(amount) = amount {
+            table.row([item.to_owned(), amount]);
+        }
+    }
+    section.table(table).list(&cost.assumptions)
+}
+
+pub(super) fn devices(analysis: &Analysis) -> Section {
+    let mut table = Table::new([
+        "Device",
+        "Samples",
+        "Mean",
+        "p95",
+        "Peak",
+        "Energy",
+        "Nameplate",
+        "At limit",
+        "Throttled",
+        "Hottest",
+    ]);
+    let throttled = |device: &DeviceStats| {
+        let shares = device.throttling?;
+        Some(shares.power_cap_share.max(shares.thermal_share).max(shares.hardware_share))
+    };
+    for device in &analysis.devices {
+        table.row([
+            device.id.clone() + if device.in_total { "" } else { " (not in total)" },
+            number(device.samples as f64),
+            power(device.average_w()),
+            cell(device.percentiles, |levels| power(levels.p95_w)),
+            power(device.max_w),
+            cell(device.energy_j, energy),
+            cell(device.nameplate_w, power),
+            cell(device.at_limit_share, percent),
+            cell(throttled(device), percent),
+            cell(device.max_temperature_c, |degrees| format!("{degrees:.0} °C")),
+        ]);
+    }
+    let mut models: Vec<&str> =
+        analysis.devices.iter().filter_map(|d| d.model.as_deref()).collect();
+    models.sort_unstable();
+    models.dedup();
+    let models = if models.is_empty() { String::new() } else { format!(": {}", models.join(", ")) };
+    Section::new(format!("Devices{models}")).table(table)
+}

@@ -1,0 +1,85 @@
+//! Everything that is said about one trace. Its fields are the keys of the JSON output.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use wattgate_control::Provenance;
+use wattgate_logs::Source;
+
+use crate::distribution::Distribution;
+use crate::phases::Stretch;
+use crate::slots::Slots;
+use crate::{
+    BudgetStats, Cost, DeviceStats, Headroom, Percentiles, Phase, Straggler, SuggestedBudget,
+    WindowStats,
+};
+
+/// A figure that the trace cannot give is `None`, never zero.
+#[derive(Debug, Clone, Serialize)]
+pub struct Analysis {
+    /// The main result, in a sentence.
+    pub finding: String,
+    /// What to do about it, most pressing first.
+    pub advice: Vec<String>,
+    pub provenance: Provenance,
+    /// Time zero, where the trace has a date and a zone.
+    pub started_at: Option<Timestamp>,
+    /// From the first reading to the last.
+    pub duration_s: Option<f64>,
+    /// The part of the duration for which every device has readings, so that the total is known.
+    pub covered_s: f64,
+    /// The shortest window that the slowest sensor resolves. `peak_w` is at this resolution.
+    pub resolution_s: Option<f64>,
+    pub energy_j: Option<f64>,
+    /// Of the total, weighted by time.
+    pub mean_w: Option<f64>,
+    pub peak_w: Option<f64>,
+    pub peak_to_average: Option<f64>,
+    pub percentiles: Option<Percentiles>,
+    pub tokens: Option<u64>,
+    pub tokens_per_s: Option<f64>,
+    pub energy_per_token_j: Option<f64>,
+    pub tokens_per_mwh: Option<f64>,
+    pub headroom: Option<Headroom>,
+    pub suggested_budget: Option<SuggestedBudget>,
+    pub budgets: Vec<BudgetStats>,
+    pub windows: Vec<WindowStats>,
+    pub phases: Vec<Phase>,
+    pub stragglers: Vec<Straggler>,
+    pub cost: Option<Cost>,
+    pub devices: Vec<DeviceStats>,
+    pub run: Option<RunSummary>,
+    pub sources: Vec<Source>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) shape: Shape,
+}
+
+/// What a run record says of itself.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct RunSummary {
+    pub dir: String,
+    pub command: String,
+    pub sensor: String,
+    pub policy: Option<String>,
+    pub shadow: bool,
+    /// Whether it served requests, and so had no training phases.
+    pub served: bool,
+    /// False after a crash, or while the run goes on.
+    pub ended: bool,
+    pub exit_status: Option<i32>,
+    pub paused_s: Option<f64>,
+    /// The share of the decisions that each reason settled.
+    pub reason_shares: BTreeMap<String, f64>,
+}
+
+/// The course of the trace in bounded memory, for charts and comparisons.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Shape {
+    pub overview: Slots,
+    /// Tokens made in each slot of the overview, where they were counted as the run went.
+    pub tokens: Option<Vec<f64>>,
+    pub stretches: Vec<Stretch>,
+    pub levels: Distribution,
+}

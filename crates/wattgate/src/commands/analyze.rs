@@ -1,0 +1,47 @@
+//! `wattgate analyze`: what a power log or a run says.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use wattgate_analysis::analyze;
+
+use crate::explain::{self, AnalysisArgs};
+use crate::output::Output;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Logs, folders of logs, `-` for stdin, or a run's folder; several are added up
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Write a self-contained report to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write the tidy trace to this .csv or .parquet file
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    /// Tokens made over the whole log, for energy per token [default: a run's own count]
+    #[arg(long, value_name = "N")]
+    tokens: Option<u64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    analysis: AnalysisArgs,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    for output in args.html.iter().chain(&args.export) {
+        explain::check_output(output, &args.paths)?;
+    }
+    let (trace, mut options) = args.analysis.load(&args.paths)?;
+    options.tokens = args.tokens.or(options.tokens);
+    let analysis =
+        explain::with_progress("analysing", |progress| analyze(&trace, &options, progress))?;
+    args.output.print(&analysis)?;
+    if let Some(path) = &args.html {
+        explain::write_report(path, &analysis.report())?;
+    }
+    if let Some(path) = &args.export {
+        explain::export(&trace, path)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
