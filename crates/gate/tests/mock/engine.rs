@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::json;
 
 use super::sleep_ms;
-use super::wire::{Message, Server, Wire};
+use super::wire::{Message, Server, Wire, hang_up};
 
 const STEP_MS: u64 = 4;
 
@@ -28,6 +28,8 @@ pub struct State {
     pub api_key: Option<&'static str>,
     /// How long a resume takes to act.
     pub resume_ms: u64,
+    /// Resumes are lost on their way, which makes a pause last.
+    pub loses_resumes: bool,
     pub is_paused: bool,
     /// The parts of vLLM that are asleep.
     pub asleep: Vec<&'static str>,
@@ -78,6 +80,9 @@ fn answer(kind: Kind, shared: &Mutex<State>, request: &Message, wire: &mut Wire)
     if matches!(path, "/resume" | "/continue_generation") {
         let resume_ms = shared.lock().unwrap().resume_ms;
         sleep_ms(resume_ms);
+        if shared.lock().unwrap().loses_resumes {
+            return hang_up();
+        }
     }
     let mut state = shared.lock().unwrap();
     let (is_sglang, by_trainer) = (kind == Kind::Sglang, query.contains("by=trainer"));

@@ -1,0 +1,10 @@
+//! `wattgate gate` as a process, with a fake GPU and mock engines.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../fake_nvml/mod.rs"]
+mod fake_nvml;
+#[path = "../../../gate/tests/mock/mod.rs"]
+mod mock;
+mod pacing;
+mod process;
+mod serving;

@@ -1,0 +1,136 @@
+//! Pacing mock engines under the real controller, and dying in a pause.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use crate::fake_nvml::FakeNvml;
+use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
+use crate::mock::wire::{begin_post, post};
+use crate::mock::{sleep_ms, wait_until};
+use crate::process::{GateProcess, command};
+
+const COMPLETIONS: &str = "/v1/completions";
+/// Between the mock GPU's paused and working power, so that only pacing can meet it.
+const BUDGET: &str = "--budget 250W@3s --trainer-routes";
+const ENDLESS: u64 = 1_000_000;
+/// More than the proof and the live loop's trial make.
+const PAUSES_OF_PACING: u32 = 8;
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// Runs `test` while the fake GPU's power follows the engine's work.
+fn with_gpu(engine: &MockEngine, test: impl FnOnce(&FakeNvml)) {
+    let (gpu, is_over) = (FakeNvml::new("watts=100"), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(SeqCst) {
+                let state = engine.state();
+                let watts = if state.running > 0 && !state.is_paused { 400 } else { 100 };
+                drop(state);
+                gpu.set(&format!("watts={watts} refresh_ms=10"));
+                sleep_ms(5);
+            }
+        });
+        let _over = SetOnDrop(&is_over);
+        test(&gpu);
+    });
+}
+
+fn wait_for_pacing(engine: &MockEngine) {
+    wait_until("the engine is paced", || engine.state().pauses > PAUSES_OF_PACING);
+}
+
+#[test]
+fn a_paced_reply_arrives_whole_and_the_engine_is_left_running() {
+    let engine = MockEngine::start(Kind::Vllm);
+    with_gpu(&engine, |gpu| {
+        let flags = format!("{BUDGET} --pace vllm");
+        let mut gate = GateProcess::start(gpu, &engine.server.url(), &flags);
+        let load = begin_post(gate.address, COMPLETIONS, generation(ENDLESS));
+        wait_for_pacing(&engine);
+
+        let out = tempfile::tempdir().unwrap();
+        let mut rival =
+            command(gpu, &engine.server.url(), &format!("{flags} --listen 0 --admin 0 --out"));
+        let refusal = rival.arg(out.path()).output().unwrap().stderr;
+        assert!(String::from_utf8_lossy(&refusal).contains("another wattgate is pacing"));
+
+        let pauses = engine.state().pauses;
+        drop(load);
+        assert_eq!(whole_tokens(&post(gate.address, COMPLETIONS, generation(300))), Some(300));
+        assert!(engine.state().pauses > pauses);
+        assert!(gate.stop()["paused_s"].as_f64().unwrap() > 0.0);
+        assert!(!engine.state().is_paused);
+    });
+}
+
+#[test]
+fn the_watchdog_resumes_an_engine_within_5_s_of_kill_9() {
+    for (kind, name) in [(Kind::Vllm, "vllm"), (Kind::Sglang, "sglang")] {
+        let engine = MockEngine::start(kind);
+        engine.state().api_key = Some("key");
+        with_gpu(&engine, |gpu| {
+            let mut command =
+                command(gpu, &engine.server.url(), &format!("{BUDGET} --pace {name}"));
+            let mut gate = GateProcess::spawn(command.env("WATTGATE_ENGINE_API_KEY", "key"));
+            let mut load = crate::mock::wire::Wire::to(gate.address);
+            let head = format!("POST {COMPLETIONS} HTTP/1.1\r\nauthorization: Bearer key");
+            load.send_whole(&head, generation(ENDLESS)).unwrap();
+            wait_for_pacing(&engine);
+            engine.state().loses_resumes = true;
+            sleep_ms(50);
+            wait_until("a pause lasts", || engine.state().is_paused);
+            gate.signal(Signal::SIGKILL);
+            let killed = Instant::now();
+            gate.wait();
+            sleep_ms(100);
+            assert!(engine.state().is_paused);
+            engine.state().loses_resumes = false;
+            wait_until("the engine runs again", || !engine.state().is_paused);
+            assert!(killed.elapsed() < Duration::from_secs(5));
+        });
+    }
+}
+
+#[test]
+fn the_watchdog_leaves_a_trainers_pause_alone() {
+    let engine = MockEngine::start(Kind::Vllm);
+    with_gpu(&engine, |gpu| {
+        let mut gate =
+            GateProcess::start(gpu, &engine.server.url(), &format!("{BUDGET} --pace vllm"));
+        let _load = begin_post(gate.address, COMPLETIONS, generation(ENDLESS));
+        wait_for_pacing(&engine);
+        assert_eq!(post(gate.address, "/pause?mode=keep&by=trainer", "").status(), 200);
+        assert_eq!(gate.status()["held_by_trainer"], true);
+        gate.signal(Signal::SIGKILL);
+        gate.wait();
+        sleep_ms(1500);
+        assert!(gpu.wattgate().arg("watchdog").status().unwrap().success());
+        let state = engine.state();
+        assert!(state.is_paused && state.trespasses.is_empty(), "{state:?}");
+    });
+}
+
+#[test]
+fn an_engine_that_aborts_on_a_pause_is_served_without_pacing_and_with_an_alarm() {
+    let engine = MockEngine::start(Kind::OldVllm);
+    with_gpu(&engine, |gpu| {
+        let mut gate =
+            GateProcess::start(gpu, &engine.server.url(), &format!("{BUDGET} --pace vllm"));
+        for _ in 0..4 {
+            assert_eq!(whole_tokens(&post(gate.address, COMPLETIONS, generation(50))), Some(50));
+        }
+        wait_until("there is an alarm", || gate.status()["alarms"].to_string().contains("aborted"));
+        gate.stop();
+        let state = engine.state();
+        assert!(state.pauses == 1 && !state.is_paused && !state.aborted.contains(&"user".into()));
+    });
+}
