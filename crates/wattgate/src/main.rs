@@ -7,6 +7,7 @@ mod explain;
 mod output;
 mod read_args;
 mod sensor_args;
+mod signals;
 mod status_line;
 
 use std::process::ExitCode;

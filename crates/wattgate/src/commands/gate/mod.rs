@@ -3,13 +3,15 @@
 mod args;
 
 use std::fmt;
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use wattgate_control::policy::PolicySpec;
 use wattgate_gate::{API_KEY_VARIABLE, Gate, GateConfig, Traffic};
@@ -22,6 +24,7 @@ pub use self::args::Args;
 use self::args::Pace;
 use super::watchdog;
 use crate::status_line::StatusLine;
+use crate::{explain, signals};
 
 const GLANCE: Duration = Duration::from_millis(20);
 /// The proof of a pause needs an idle engine. If it takes longer, it holds requests itself.
@@ -36,7 +39,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let mut spec = args.sensor.open("gate", cpu_target)?;
     let mut gate = Gate::bind(config.clone())?;
-    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot catch signals")?;
+    let mut signals = Signals::new(signals::endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
     let _claim = claim_engine(args, &config)?;
@@ -61,7 +64,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let result = Outcome { traffic: gate.traffic(), is_drained, summary: session.stop() };
     // Only now, since resuming the engine needs the gate's threads.
     drop(gate);
-    args.output.print(&result)?;
+    let printed = args.output.print(&result);
+    if let Some(Err(error)) = result.summary.dir.as_deref().map(leave_report) {
+        tracing::warn!("the run has no report: {error:#}");
+    }
+    printed?;
     Ok(if is_drained { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -121,6 +128,9 @@ fn announce(gate: &Gate, config: &GateConfig) {
 /// False if a second signal or the timeout cut requests short.
 fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool {
     gate.drain();
+    // `timeout` sends its one signal twice at once, and a closing terminal may hang up twice.
+    sleep(GLANCE);
+    signals.pending().for_each(drop);
     let (began, load) = (Instant::now(), gate.workload().load());
     tracing::info!(
         "draining {} running and {} queued sequences; signal again to stop at once",
@@ -128,13 +138,23 @@ fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool 
         load.queued
     );
     while !gate.is_drained() {
-        if signals.pending().next().is_some() || timeout.is_some_and(|most| began.elapsed() > most)
+        if signals.pending().any(|signal| signal != SIGHUP)
+            || timeout.is_some_and(|most| began.elapsed() > most)
         {
             return false;
         }
         sleep(GLANCE);
     }
     true
+}
+
+/// A long run takes a while to analyse, so from here on a signal ends the process.
+fn leave_report(dir: &Path) -> anyhow::Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
+    }
+    explain::leave_report(dir, &explain::analyze_run(dir)?.report());
+    Ok(())
 }
 
 #[derive(Serialize)]
