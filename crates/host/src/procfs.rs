@@ -39,6 +39,8 @@ pub(crate) struct Process {
     pub foreground_group: i32,
     pub kernel_thread: bool,
     pub threads: u32,
+    /// The CPU time of the children that it has waited for.
+    pub reaped_ticks: u64,
 }
 
 impl Process {
@@ -68,6 +70,7 @@ impl Process {
             foreground_group: int(5)?,
             kernel_thread: long(6)? & PF_KTHREAD != 0,
             threads: fields.get(17)?.parse().ok()?,
+            reaped_ticks: long(13)? + long(14)?,
         })
     }
 

@@ -37,7 +37,9 @@ pub enum PaceError {
          start the server with `setsid` in front of its command"
     )]
     JobControl { pid: u32, harm: String, no_freezer: io::Error },
-    #[error("process {0} and all that it started have exited; start wattgate again with the new pid")]
+    #[error(
+        "process {0} and all that it started have exited; start wattgate again with the new pid"
+    )]
     Exited(u32),
     #[error("process {0} did not stop when told to")]
     DidNotStop(u32),

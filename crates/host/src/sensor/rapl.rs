@@ -96,7 +96,7 @@ impl Sensor for Package {
         if let Some(last_uj) = self.last_uj.replace(now_uj).filter(|last_uj| now_uj < *last_uj) {
             let Some(range_uj) = self.range_uj.filter(|range_uj| *range_uj >= last_uj) else {
                 // The next sample falls too, so that the meter starts afresh from it.
-                self.wrapped_j -= last_uj as f64 / 1e6;
+                self.wrapped_j = 0.0;
                 return Err(SensorError::Failed(
                     "a gap: the energy counter wrapped, and max_energy_range_uj does not say where"
                         .into(),

@@ -18,6 +18,8 @@ use crate::{Pausable, PauseError};
 const GLANCE_S: f64 = 0.05;
 const FIRST_BACKOFF_S: f64 = 0.25;
 const LONGEST_BACKOFF_S: f64 = 4.0;
+/// A refusal is for good, so one slow pause in a busy moment must not decide it.
+const LOOKS_BEFORE_REFUSING: u32 = 3;
 const LAST_RESUME_DEADLINE_S: f64 = 2.0;
 /// Hardware readings refresh about this often, so a trial can resolve nothing shorter.
 const TRIAL_STEP_S: f64 = 0.1;
@@ -33,6 +35,7 @@ pub(super) struct Driver {
     /// A pause of ours is, or may be, in force.
     holding: bool,
     tried: bool,
+    slow_trials: u32,
     paused_w: Option<f64>,
     /// The delay that the trial found.
     delay_s: f64,
@@ -63,6 +66,7 @@ impl Driver {
             gauges,
             holding: false,
             tried: plan.interval_s > SLOWEST_TRIAL_STEP_S,
+            slow_trials: 0,
             paused_w: None,
             delay_s: 0.0,
             backoff_s: FIRST_BACKOFF_S,
@@ -119,7 +123,12 @@ impl Driver {
 
     /// Ends well only at the stop.
     fn prove_and_pace(&mut self) -> Result<(), PauseError> {
-        let proven_s = self.pausable.prove()?;
+        let mut proven_s = self.pausable.prove()?;
+        for _ in 1..LOOKS_BEFORE_REFUSING {
+            if self.is_too_slow(proven_s) {
+                proven_s = self.pausable.prove()?;
+            }
+        }
         loop {
             let period_s = period_for(self.plan.shortest_window_s, proven_s.max(self.delay_s))
                 .map_err(|error| PauseError::Refused(error.to_string()))?;
@@ -138,6 +147,10 @@ impl Driver {
                 outcome => outcome?,
             }
         }
+    }
+
+    fn is_too_slow(&self, delay_s: f64) -> bool {
+        period_for(self.plan.shortest_window_s, delay_s).is_err()
     }
 
     fn keep_duty(&mut self, period_s: f64) -> Result<Until, PauseError> {
@@ -177,7 +190,11 @@ impl Driver {
             if lag_s - drop.step_s > 0.25 * period_s
                 && let Some(rise) = self.watch(false, paused_w)?
             {
-                self.delay_s = trial::delay_s(&drop, &rise).unwrap_or(0.0);
+                let delay_s = trial::delay_s(&drop, &rise).unwrap_or(0.0);
+                self.slow_trials += u32::from(self.is_too_slow(delay_s));
+                self.tried =
+                    !self.is_too_slow(delay_s) || self.slow_trials >= LOOKS_BEFORE_REFUSING;
+                self.delay_s = if self.tried { delay_s } else { 0.0 };
             }
             format!(
                 "a trial pause took power from {running_w:.1} W to {paused_w:.1} W in about {:.0} ms",

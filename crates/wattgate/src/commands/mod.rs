@@ -2,7 +2,9 @@
 
 mod analyze;
 mod compare;
+mod doctor;
 mod gate;
+mod record;
 mod run;
 mod watchdog;
 
@@ -18,6 +20,10 @@ pub enum Command {
     Analyze(Box<analyze::Args>),
     /// Set runs side by side, per unit of work done
     Compare(Box<compare::Args>),
+    /// Measure power, alone or around a command
+    Record(record::Args),
+    /// Show which sensors work here, how to mend the others, and whether pacing can work
+    Doctor(doctor::Args),
     /// Resume whatever a dead wattgate left paused
     #[command(hide = true)]
     Watchdog,
@@ -30,6 +36,8 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Analyze(args) => analyze::run(&args),
             Self::Compare(args) => compare::run(&args),
+            Self::Record(args) => record::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
             Self::Watchdog => watchdog::run(),
         }
     }

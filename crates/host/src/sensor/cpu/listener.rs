@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::procfs;
 use super::tree::Tree;
+use crate::procfs::{self, Process};
 use crate::sensor::SensorError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -54,16 +54,16 @@ impl Listener {
         if sockets.iter().all(|socket| self.followed.contains(socket)) {
             return Ok(());
         }
-        let servers: Vec<u32> = owners(&sockets)
-            .filter(|pid| procfs::stat(*pid).is_some_and(|stat| !FORWARDERS.contains(&&*stat.name)))
-            .collect();
+        let owners = owners(&sockets).filter_map(Process::read);
+        let servers: Vec<Process> =
+            owners.filter(|owner| !FORWARDERS.contains(&&*owner.name)).collect();
         if servers.is_empty() {
             return Err(SensorError::Failed(format!(
                 "the server on port {} belongs to another user or lies behind a forwarder; --sensor cpu:PID names it",
                 self.port
             )));
         }
-        servers.into_iter().for_each(|pid| tree.adopt(pid));
+        servers.iter().for_each(|server| tree.adopt(server));
         self.followed = sockets;
         Ok(())
     }
@@ -97,10 +97,10 @@ fn parse_address(hex: &str) -> Option<IpAddr> {
     v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()
 }
 
-fn owners(sockets: &[String]) -> impl Iterator<Item = u32> {
+fn owners(sockets: &[String]) -> impl Iterator<Item = i32> {
     let links: Vec<PathBuf> =
         sockets.iter().map(|inode| format!("socket:[{inode}]").into()).collect();
-    procfs::pids().filter(move |pid| {
+    procfs::list().map(|(pid, _)| pid).filter(move |pid| {
         let mut files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         files.any(|file| fs::read_link(file.path()).is_ok_and(|link| links.contains(&link)))
     })

@@ -1,7 +1,7 @@
 //! An estimate of power from CPU time, for machines that offer no meter.
 
+mod clocks;
 mod listener;
-mod procfs;
 mod tree;
 
 use std::net::IpAddr;
@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use wattgate_control::{Device, Provenance, Scope};
 
 use super::{Sample, Sensor, SensorError, SensorSet};
+use crate::procfs::Process;
 use listener::Listener;
 use tree::Tree;
 
@@ -49,15 +50,17 @@ pub(super) fn open(target: CpuTarget, watts_per_core: f64) -> Result<SensorSet, 
     let mut notes = Vec::new();
     let (source, subject) = match target {
         CpuTarget::Machine => machine()?,
-        CpuTarget::Children => (Source::Children(Tree::of_own_children()), "the command".into()),
+        CpuTarget::Children => {
+            let tree = Tree::of_own_children().ok_or_else(no_proc)?;
+            (Source::Children(tree), "the command".into())
+        }
         CpuTarget::Process(pid) => {
-            let name = procfs::stat(pid).map(|stat| stat.name);
-            let (name, tree) = name.zip(Tree::of(pid)).ok_or_else(|| {
-                SensorError::Unusable(format!(
-                    "there is no process {pid} whose CPU time can be read"
-                ))
+            let process = pid.try_into().ok().and_then(Process::read).ok_or_else(|| {
+                SensorError::Unusable(format!("there is no process {pid}; in a container, wattgate must share its pid namespace"))
             })?;
-            (Source::Process(pid, tree), format!("process {pid} ({name})"))
+            let mut tree = Tree::default();
+            tree.adopt(&process);
+            (Source::Process(pid, tree), format!("process {pid} ({})", process.name.escape_debug()))
         }
         CpuTarget::Listener(port) => {
             let (mut listener, mut tree) = (Listener::new(port), Tree::default());
@@ -82,9 +85,11 @@ fn machine() -> Result<(Source, String), SensorError> {
 }
 
 fn machine_busy_s() -> Result<f64, SensorError> {
-    procfs::machine_busy_s().ok_or_else(|| {
-        SensorError::Absent("CPU time cannot be read: it needs Linux's /proc".into())
-    })
+    clocks::machine_busy_s().ok_or_else(no_proc)
+}
+
+fn no_proc() -> SensorError {
+    SensorError::Absent("CPU time cannot be read: it needs Linux's /proc".into())
 }
 
 impl Sensor for Estimate {

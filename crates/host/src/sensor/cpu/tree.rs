@@ -7,40 +7,38 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use super::procfs::{self, Stat};
+use super::clocks;
+use crate::procfs::{self, Process};
+
+/// How the names of wattgate's helper processes begin.
+const HELPER_PREFIX: &str = "wg-";
 
 #[derive(Debug)]
 struct Member {
-    parent: u32,
-    started: u64,
+    /// As at the last look.
+    process: Process,
     own_s: f64,
-    reaped_s: f64,
     /// Reaped time less what was counted while those children lived.
     balance_s: f64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    members: HashMap<u32, Member>,
+    members: HashMap<i32, Member>,
     /// Every process at the last look. An outsider can never become a descendant.
-    seen: HashSet<u32>,
-    /// A member that brings its descendants but whose own time is left out.
-    uncounted: Option<u32>,
+    seen: HashSet<(i32, u64)>,
+    /// This process, when it and its helpers bring their descendants but are not counted.
+    wrapper: Option<i32>,
     looked_at: Option<Instant>,
     busy_s: f64,
 }
 
 impl Tree {
-    pub(super) fn of(pid: u32) -> Option<Self> {
-        let mut tree = Self::default();
-        tree.adopt(pid);
-        (!tree.is_empty()).then_some(tree)
-    }
-
-    pub(super) fn of_own_children() -> Self {
-        let mut tree = Self { uncounted: Some(std::process::id()), ..Self::default() };
-        tree.adopt(std::process::id());
-        tree
+    pub(super) fn of_own_children() -> Option<Self> {
+        let own = Process::own()?;
+        let mut tree = Self { wrapper: Some(own.id.pid), ..Self::default() };
+        tree.adopt(&own);
+        Some(tree)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -48,21 +46,16 @@ impl Tree {
     }
 
     /// Adds a process and its descendants, counting only what they use from now on.
-    pub(super) fn adopt(&mut self, root: u32) {
+    pub(super) fn adopt(&mut self, root: &Process) {
         self.find_newborn();
-        let known: HashSet<u32> = self.members.keys().copied().collect();
-        let Some(stat) = procfs::stat(root).filter(|_| !known.contains(&root)) else { return };
-        self.join(root, &stat);
+        let known: HashSet<i32> = self.members.keys().copied().collect();
+        self.join(root.clone());
         self.seen.clear();
         self.find_newborn();
-        self.members.retain(|pid, member| {
-            if known.contains(pid) {
-                return true;
-            }
-            let past = procfs::stat(*pid).zip(procfs::own_cpu_s(*pid));
-            past.map(|(stat, own_s)| (member.reaped_s, member.own_s) = (stat.reaped_s, own_s))
-                .is_some()
-        });
+        for (&pid, member) in self.members.iter_mut().filter(|(pid, _)| !known.contains(pid)) {
+            member.own_s = clocks::own_cpu_s(pid).unwrap_or(0.0);
+            member.balance_s = 0.0;
+        }
     }
 
     /// Core-seconds so far.
@@ -72,73 +65,72 @@ impl Tree {
         // first is then missing from the second, and is not counted twice.
         let mut gone = HashSet::new();
         for (&pid, member) in &mut self.members {
-            match procfs::stat(pid).filter(|stat| stat.started == member.started) {
-                Some(stat) => {
-                    member.balance_s += stat.reaped_s - member.reaped_s;
-                    (member.reaped_s, member.parent) = (stat.reaped_s, stat.parent);
-                }
-                None => drop(gone.insert(pid)),
-            }
+            let Some(process) = member.process.id.look() else {
+                gone.insert(pid);
+                continue;
+            };
+            let reaped_ticks = process.reaped_ticks.saturating_sub(member.process.reaped_ticks);
+            member.balance_s += clocks::ticks_to_s(reaped_ticks);
+            member.process = process;
         }
         for (&pid, member) in &mut self.members {
-            match procfs::own_cpu_s(pid).filter(|_| !gone.contains(&pid)) {
-                Some(_) if self.uncounted == Some(pid) => {}
-                Some(own_s) => {
-                    self.busy_s += (own_s - member.own_s).max(0.0);
-                    member.own_s = member.own_s.max(own_s);
-                }
-                None => drop(gone.insert(pid)),
+            let Some(own_s) = clocks::own_cpu_s(pid).filter(|_| !gone.contains(&pid)) else {
+                gone.insert(pid);
+                continue;
+            };
+            let is_ours =
+                |wrapper| pid == wrapper || member.process.name.starts_with(HELPER_PREFIX);
+            if !self.wrapper.is_some_and(is_ours) {
+                self.busy_s += (own_s - member.own_s).max(0.0);
             }
+            member.own_s = member.own_s.max(own_s);
         }
         self.bury(&gone);
         self.settle_balances();
         self.busy_s
     }
 
-    fn join(&mut self, pid: u32, stat: &Stat) {
-        let &Stat { parent, started, .. } = stat;
-        let member = Member { parent, started, own_s: 0.0, reaped_s: 0.0, balance_s: 0.0 };
-        self.members.entry(pid).or_insert(member);
+    fn join(&mut self, process: Process) {
+        let balance_s = clocks::ticks_to_s(process.reaped_ticks);
+        self.members.entry(process.id.pid).or_insert(Member { process, own_s: 0.0, balance_s });
     }
 
     fn find_newborn(&mut self) {
-        let present: HashSet<u32> = procfs::pids().collect();
-        let mut newborn: Vec<(u32, Stat)> = present
-            .difference(&self.seen)
-            .filter_map(|&pid| Some((pid, procfs::stat(pid)?)))
-            .collect();
+        let present: HashSet<(i32, u64)> = procfs::list().collect();
+        let mut newborn: Vec<Process> =
+            present.difference(&self.seen).filter_map(|&(pid, _)| Process::read(pid)).collect();
         self.seen = present;
         loop {
-            let members = &self.members;
-            let children: Vec<_> =
-                newborn.extract_if(.., |(_, stat)| members.contains_key(&stat.parent)).collect();
+            let is_child = |process: &mut Process| self.members.contains_key(&process.parent);
+            let children: Vec<Process> = newborn.extract_if(.., is_child).collect();
             if children.is_empty() {
                 return;
             }
-            children.iter().for_each(|(pid, stat)| self.join(*pid, stat));
+            children.into_iter().for_each(|child| self.join(child));
         }
     }
 
     /// Charges what was counted for each departed process to its nearest living ancestor.
-    fn bury(&mut self, gone: &HashSet<u32>) {
-        let departed: HashMap<u32, Member> =
+    fn bury(&mut self, gone: &HashSet<i32>) {
+        let departed: HashMap<i32, Member> =
             self.members.extract_if(|pid, _| gone.contains(pid)).collect();
         for member in departed.values() {
-            let ancestors = std::iter::successors(Some(member.parent), |pid| {
-                departed.get(pid).map(|member| member.parent)
+            let ancestors = std::iter::successors(Some(member.process.parent), |pid| {
+                departed.get(pid).map(|member| member.process.parent)
             });
             let heir = ancestors.take(departed.len() + 1).last();
             if let Some(heir) = heir.and_then(|pid| self.members.get_mut(&pid)) {
-                heir.balance_s -= member.own_s + member.reaped_s - member.balance_s;
+                let reaped_s = clocks::ticks_to_s(member.process.reaped_ticks);
+                heir.balance_s -= member.own_s + reaped_s - member.balance_s;
             }
         }
     }
 
     fn settle_balances(&mut self) {
         let now = Instant::now();
-        let since = self.looked_at.replace(now).map(|then| (now - then).as_secs_f64());
+        let since_s = self.looked_at.replace(now).map_or(0.0, |then| (now - then).as_secs_f64());
         // Nothing can have used more than every core since the last look.
-        let mut room_s = since.unwrap_or(0.0) * procfs::cores();
+        let mut room_s = since_s * clocks::cores();
         for member in self.members.values_mut() {
             let unseen_s = member.balance_s.clamp(0.0, room_s);
             member.balance_s -= unseen_s;

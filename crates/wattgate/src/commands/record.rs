@@ -1,0 +1,126 @@
+//! `wattgate record`: measures power, alone or around a command, and holds nothing back.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use nix::sys::signal::{SigHandler, Signal, signal};
+use wattgate_control::units::parse_duration;
+use wattgate_host::sensor::CpuTarget;
+use wattgate_host::{ChildCommand, ChildStdout};
+use wattgate_live::Session;
+
+use crate::explain;
+use crate::output::Output;
+use crate::sensor_args::SensorArgs;
+use crate::status_line::StatusLine;
+
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Folder for the run's record
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Stop recording after this long; a command is never cut short [default: until Ctrl-C, or until the command exits]
+    #[arg(long = "duration", value_name = "DURATION", value_parser = parse_duration)]
+    duration_s: Option<f64>,
+    #[command(flatten)]
+    output: Output,
+    /// A command to measure, with its arguments; its exit status passes through
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    sensor: SensorArgs,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    if args.command.is_empty() { alone(args) } else { around_command(args) }
+}
+
+fn alone(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut spec = args.sensor.open("record", CpuTarget::Machine)?;
+    spec.out = Some(args.out.clone());
+    let interrupted = catch_interruptions().context("cannot catch signals")?;
+    let session = Session::start(spec)?;
+    if args.duration_s.is_none() {
+        tracing::info!("recording until Ctrl-C");
+    }
+    let status_line = StatusLine::start(session.monitor());
+    wait(args.duration_s, || interrupted.load(Ordering::Relaxed));
+    let dir = finish(session, status_line, &args.out);
+    explain_run(&dir, Some(args.output))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn around_command(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut spec = args.sensor.open("record", CpuTarget::Children)?;
+    spec.out = Some(args.out.clone());
+    let mut session = Session::start(spec)?;
+    let stdout = if args.output.json { ChildStdout::ToStderr } else { ChildStdout::Inherit };
+    let mut child = match ChildCommand::spawn(&args.command, stdout) {
+        Ok(child) => child,
+        Err(error) => {
+            tracing::error!("{error}");
+            session.set_exit_status(error.exit_status().into());
+            session.stop();
+            return Ok(error.exit_status().into());
+        }
+    };
+    let status_line = StatusLine::plain(session.monitor());
+    let mut exited = None;
+    wait(args.duration_s, || {
+        let look = child.try_wait();
+        exited = *look.as_ref().unwrap_or(&None);
+        exited.is_some() || look.is_err()
+    });
+    if let Some(status) = exited {
+        session.set_exit_status(status.into());
+    }
+    let dir = finish(session, status_line, &args.out);
+    if exited.is_none() {
+        tracing::info!("the recording has ended; waiting for the command");
+    }
+    let status = child.wait().context("cannot learn how the command ended")?;
+    // Without --json, stdout is the command's alone. Nothing here may change its status.
+    if let Err(error) = explain_run(&dir, Some(args.output).filter(|output| output.json)) {
+        tracing::error!("{error:#}");
+    }
+    Ok(status.into())
+}
+
+fn wait(duration_s: Option<f64>, mut done: impl FnMut() -> bool) {
+    let (started, duration) =
+        (Instant::now(), duration_s.map_or(Duration::MAX, Duration::from_secs_f64));
+    while let Some(left) = duration.checked_sub(started.elapsed()).filter(|_| !done()) {
+        std::thread::sleep(left.min(LOOK_EVERY));
+    }
+}
+
+/// Returns the folder that holds the run.
+fn finish(session: Session, status_line: StatusLine, out: &Path) -> PathBuf {
+    let summary = session.stop();
+    status_line.finish(&summary);
+    summary.dir.unwrap_or_else(|| out.to_owned())
+}
+
+fn explain_run(dir: &Path, output: Option<Output>) -> anyhow::Result<()> {
+    let analysis = explain::analyze_run(dir)?;
+    explain::leave_report(dir, &analysis.report());
+    output.map_or(Ok(()), |output| output.print(&analysis))
+}
+
+fn catch_interruptions() -> anyhow::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    // SAFETY: ignoring a signal runs no code. The old action tells whether we run under nohup.
+    let under_nohup = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }? == SigHandler::SigIgn;
+    let hangup = (!under_nohup).then_some(Signal::SIGHUP);
+    for signal in [Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hangup) {
+        signal_hook::flag::register(signal as i32, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
