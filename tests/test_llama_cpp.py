@@ -28,7 +28,7 @@ def ask(client, number):
         "model": "smollm2",
         "messages": [{"role": "user", "content": QUESTIONS[number % KINDS // 2]}],
         "temperature": 0,
-        "max_tokens": 40,
+        "max_tokens": 24,
         "extra_body": {"cache_prompt": False},
     }
     if number % 2 == 0:
