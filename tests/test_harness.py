@@ -1,8 +1,14 @@
-"""The independent judge must be able to say no."""
+"""The independent meter reads true, and its judge can say no."""
+
+import ctypes
+import subprocess
+import time
 
 import pytest
 
 from harness.meter import Trace
+from harness.nvml import Gpu, gpu_meter
+from harness.servers import REPOSITORY
 
 
 def trace_of(*spans):
@@ -28,3 +34,24 @@ def test_a_ripple_that_averages_under_the_budget_holds():
 def test_each_way_of_breaking_a_budget_is_caught(spans):
     trace = trace_of(*spans)
     assert not trace.judge(100, 1, 0, trace.times_s[-1]).holds
+
+
+@pytest.mark.parametrize(
+    ("settings", "readings"),
+    [
+        ("watts=300", ["energy counter", "instantaneous power"]),
+        ("watts=300 energy=3 instant=3", ["averaged power"]),
+    ],
+)
+def test_the_gpu_meter_reads_what_a_fake_nvml_offers(settings, readings, tmp_path, monkeypatch):
+    library, source = tmp_path / "nvml.so", REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
+    (tmp_path / "state").write_text(settings)
+    monkeypatch.setenv("FAKE_NVML_STATE", str(tmp_path / "state"))
+    fake = ctypes.CDLL(str(library))
+    monkeypatch.setattr(ctypes, "CDLL", {"libnvidia-ml.so.1": fake}.get)
+    with gpu_meter(Gpu("GPU-0000-fake")) as traces:
+        time.sleep(2)
+    assert list(traces) == readings
+    for trace in traces.values():
+        assert trace.mean_w(trace.times_s[1], trace.times_s[-1]) == pytest.approx(300, rel=0.1)

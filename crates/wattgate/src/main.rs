@@ -9,6 +9,7 @@ mod read_args;
 mod sensor_args;
 mod signals;
 mod status_line;
+mod wrapped;
 
 use std::process::ExitCode;
 

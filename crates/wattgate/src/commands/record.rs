@@ -11,13 +11,13 @@ use anyhow::Context;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use wattgate_control::units::parse_duration;
 use wattgate_host::sensor::CpuTarget;
-use wattgate_host::{ChildCommand, ChildStdout};
 use wattgate_live::Session;
 
 use crate::explain;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
 use crate::status_line::StatusLine;
+use crate::wrapped;
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
@@ -53,7 +53,9 @@ fn alone(args: &Args) -> anyhow::Result<ExitCode> {
     let status_line = StatusLine::start(session.monitor());
     wait(args.duration_s, || interrupted.load(Ordering::Relaxed));
     let dir = finish(session, status_line, &args.out);
-    explain_run(&dir, Some(args.output))?;
+    let analysis = explain::analyze_run(&dir)?;
+    explain::leave_report(&dir, &analysis.report());
+    args.output.print(&analysis)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -61,14 +63,11 @@ fn around_command(args: &Args) -> anyhow::Result<ExitCode> {
     let mut spec = args.sensor.open("record", CpuTarget::Children)?;
     spec.out = Some(args.out.clone());
     let mut session = Session::start(spec)?;
-    let stdout = if args.output.json { ChildStdout::ToStderr } else { ChildStdout::Inherit };
-    let mut child = match ChildCommand::spawn(&args.command, stdout) {
+    let mut child = match wrapped::start(&args.command, args.output, &mut session) {
         Ok(child) => child,
-        Err(error) => {
-            tracing::error!("{error}");
-            session.set_exit_status(error.exit_status().into());
+        Err(status) => {
             session.stop();
-            return Ok(error.exit_status().into());
+            return Ok(status.into());
         }
     };
     let status_line = StatusLine::plain(session.monitor());
@@ -86,11 +85,7 @@ fn around_command(args: &Args) -> anyhow::Result<ExitCode> {
         tracing::info!("the recording has ended; waiting for the command");
     }
     let status = child.wait().context("cannot learn how the command ended")?;
-    // Without --json, stdout is the command's alone. Nothing here may change its status.
-    if let Err(error) = explain_run(&dir, Some(args.output).filter(|output| output.json)) {
-        tracing::error!("{error:#}");
-    }
-    Ok(status.into())
+    Ok(wrapped::conclude(&dir, args.output, status))
 }
 
 fn wait(duration_s: Option<f64>, mut done: impl FnMut() -> bool) {
@@ -106,12 +101,6 @@ fn finish(session: Session, status_line: StatusLine, out: &Path) -> PathBuf {
     let summary = session.stop();
     status_line.finish(&summary);
     summary.dir.unwrap_or_else(|| out.to_owned())
-}
-
-fn explain_run(dir: &Path, output: Option<Output>) -> anyhow::Result<()> {
-    let analysis = explain::analyze_run(dir)?;
-    explain::leave_report(dir, &analysis.report());
-    output.map_or(Ok(()), |output| output.print(&analysis))
 }
 
 fn catch_interruptions() -> anyhow::Result<Arc<AtomicBool>> {

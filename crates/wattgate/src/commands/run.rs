@@ -8,13 +8,14 @@ use std::sync::mpsc::{self, Receiver};
 use anyhow::{Context, ensure};
 use wattgate_control::policy::PolicySpec;
 use wattgate_host::sensor::CpuTarget;
-use wattgate_host::{ChildCommand, ChildStdout, Journal, PaceError, ProcessPauser};
+use wattgate_host::{Journal, PaceError, ProcessPauser};
 use wattgate_live::{Control, Pausable, PauseError, Session};
 
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
 use crate::status_line::StatusLine;
+use crate::wrapped;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -23,7 +24,7 @@ pub struct Args {
     out: PathBuf,
     #[command(flatten)]
     output: Output,
-    /// The command to pace, with its arguments
+    /// The command to pace, with its arguments; its exit status passes through
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
@@ -45,11 +46,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         wattgate_host::vet_command(&args.command)?;
         Some(Journal::start()?)
     } else {
+        super::watchdog::repair_abandoned();
         None
     };
     let mut spec = args.sensor.open("run", CpuTarget::Children)?;
     let (hand_over, pauser) = mpsc::channel();
-    spec.out = Some(args.out);
+    spec.out = Some(args.out.clone());
     spec.control = Some(Control {
         pausable: Some(Box::new(CommandLever { awaited: pauser, pauser: None })),
         seed: args.control.seed,
@@ -57,27 +59,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     });
     let mut session = Session::start(spec)?;
 
-    let stdout = if args.output.json { ChildStdout::ToStderr } else { ChildStdout::Inherit };
-    let mut child = match ChildCommand::spawn(&args.command, stdout) {
-        Ok(child) => child,
-        Err(error) => {
-            tracing::error!("{error}");
-            drop(hand_over);
-            session.set_exit_status(error.exit_status().into());
-            session.stop();
-            return Ok(error.exit_status().into());
-        }
-    };
-    if let Some(journal) = journal {
+    let started = wrapped::start(&args.command, args.output, &mut session);
+    if let (Ok(child), Some(journal)) = (&started, journal) {
         let _ = hand_over.send(child.pauser(&journal));
     }
     drop(hand_over);
+    let mut child = match started {
+        Ok(child) => child,
+        Err(status) => {
+            session.stop();
+            return Ok(status.into());
+        }
+    };
     let status_line = StatusLine::plain(session.monitor());
     let status = child.wait().context("cannot learn how the command ended")?;
     session.set_exit_status(status.into());
     let summary = session.stop();
     status_line.finish(&summary);
-    Ok(status.into())
+    Ok(wrapped::conclude(&summary.dir.unwrap_or(args.out), args.output, status))
 }
 
 /// The command as a lever. The loop starts before the command does, and ends after it.

@@ -26,7 +26,8 @@ fn a_paced_pipeline_reads_and_writes_the_same_as_alone() {
     let paced = stage.run(&flags, &["sh", "-c", script]).stdin(input()).output().unwrap();
     assert!(paced.status.success() && stderr(&paced).contains("aside\n"), "{}", stderr(&paced));
     assert_eq!(alone.stdout.iter().filter(|byte| **byte == b'\n').count(), 400);
-    assert!(paced.stdout.starts_with(&alone.stdout));
+    assert_eq!(paced.stdout, alone.stdout);
+    assert!(stderr(&paced).contains("paused: "), "{}", stderr(&paced));
     assert_eq!(stage.journals(), Vec::<std::path::PathBuf>::new());
 }
 
