@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.clients import closed_loop
-from harness.meter import cpu_meter, repeating
+from harness.meter import WATTS_PER_CORE, cpu_meter, repeating
 from harness.servers import OPENER, REPOSITORY, Server, cpu_sensor, gate, llama_server
 
 SLOTS = 4
@@ -64,7 +64,10 @@ def measure(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
             free_w = meter.mean_w(before.start_s, before.end_s)
             budget_w = round(args.share * free_w, 2)
             flags = ["--budget", f"{budget_w}W@1s", "--pace", f"pid:{pid}", *cpu_sensor()]
-            with gate(args.wattgate, llama, folder / f"run-{index}", flags) as front:
+            with (
+                gate(args.wattgate, llama, folder / f"run-{index}", flags) as front,
+                cpu_meter(front.process.pid) as overhead,
+            ):
                 paced = keep_busy(front, pid, 10, args.seconds)
             after = keep_busy(llama, pid, 2, args.seconds / 2)
             free_tokens_per_s = (before.tokens_per_s + after.tokens_per_s) / 2
@@ -77,6 +80,7 @@ def measure(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
                 "free_tokens_per_s": free_tokens_per_s,
                 "paced_tokens_per_s": paced.tokens_per_s,
                 "duty": paced.duty,
+                "gate_core_share": overhead.mean_w(paced.start_s, paced.end_s) / WATTS_PER_CORE,
                 "throughput_over_duty": kept / paced.duty,
                 "throughput_over_budget_share": kept / args.share,
             }

@@ -45,6 +45,8 @@ pub(crate) fn serve(mut lifeline: Lifeline, path: &Path, engine: ResumeEngine) -
             }
         }
     }
+    // A dying process closes its socket a moment before it lets go of its lock.
+    wait::until(LOOK_EVERY, || journal.is_abandoned());
     wait::until(KEEP_TRYING, || {
         let repaired = journal.repair_once_abandoned(engine);
         if !repaired {

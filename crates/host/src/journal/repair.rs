@@ -35,9 +35,14 @@ impl Reader {
         entries.filter_map(|(index, entry)| Some((index, entry, mark(index)?))).collect()
     }
 
+    /// Takes the owner's lock if it is free, which also keeps other repairers out.
+    pub fn is_abandoned(&self) -> bool {
+        self.marks.try_lock().is_ok()
+    }
+
     /// If the owner is gone, undoes its pauses and removes the journal. Returns whether it did.
     pub fn repair_once_abandoned(&mut self, resume_engine: ResumeEngine) -> bool {
-        if self.marks.try_lock().is_err() {
+        if !self.is_abandoned() {
             return false;
         }
         let same_pids = self.contents.place.pid_namespace == Place::here().pid_namespace;
@@ -96,7 +101,7 @@ pub(crate) fn repair_folder(folder: &Path, resume_engine: ResumeEngine) {
                 journal.repair_once_abandoned(resume_engine);
             }
             Ok(journal) if journal.contents.place.host == here.host => {
-                if journal.marks.try_lock().is_ok() {
+                if journal.is_abandoned() {
                     remove(&path);
                 }
             }

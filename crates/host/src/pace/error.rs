@@ -34,7 +34,7 @@ pub enum PaceError {
     OneRank(String),
     #[error(
         "process {pid} {harm}, and the cgroup freezer cannot be used instead ({no_freezer}); \
-         start the server with `setsid` in front of its command"
+         start the server with `setsid -f` in front of its command"
     )]
     JobControl { pid: u32, harm: String, no_freezer: io::Error },
     #[error(
