@@ -85,6 +85,22 @@ fn a_signal_reaches_the_paused_command_once_however_it_was_addressed() {
 }
 
 #[test]
+fn a_signal_to_the_whole_group_is_not_repeated_by_a_slow_wattgate() {
+    let stage = Stage::new();
+    let wattgate = stage.start(stage.run(LOOSE, &["sh", "job.sh"]));
+    let (job, process) = (stage.job(), wattgate.process());
+    // Two signals close together would merge into one, and hide a repeat.
+    stage.wait_for("the job to be under way", || job.cpu_s() > 0.5);
+    process.signal(Signal::SIGSTOP);
+    process.signal_group(Signal::SIGINT);
+    stage.wait_for("the interrupt", || stage.read("signals") == "INT\n");
+    process.signal(Signal::SIGCONT);
+    process.signal(Signal::SIGUSR1);
+    stage.wait_for("the next signal", || stage.read("signals").contains("USR1"));
+    assert_eq!(stage.finish_job(), "INT\nUSR1\n");
+}
+
+#[test]
 fn nohup_still_protects_the_command() {
     let stage = Stage::new();
     let mut nohup = stage.command("nohup");
