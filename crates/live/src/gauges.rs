@@ -8,6 +8,7 @@ use crate::refresh::Refresh;
 /// One device's latest raw values and faults.
 #[derive(Debug, Default)]
 pub(crate) struct Gauge {
+    counter_steps: bool,
     pub(crate) polls: u64,
     pub(crate) failures: u64,
     /// The latest read that failed, and which poll it was.
@@ -38,7 +39,10 @@ pub(crate) struct Gauges {
 
 impl Gauges {
     pub(crate) fn new(traits: Vec<SensorTraits>) -> Self {
-        let devices = traits.iter().map(|_| Gauge::default()).collect();
+        let devices = traits
+            .iter()
+            .map(|&SensorTraits { counter_steps, .. }| Gauge { counter_steps, ..Gauge::default() })
+            .collect();
         Self { meter: Meter::new(traits), devices }
     }
 
@@ -86,7 +90,8 @@ impl Gauges {
     /// How often the slowest of the values that the meter now relies on changes.
     pub(crate) fn refresh_s(&self) -> Option<f64> {
         let period_s = |(gauge, meter): (&Gauge, &DeviceMeter)| match latest_span(meter)?.basis {
-            Basis::Counter => gauge.counter_refresh.period_s(),
+            // One that is always current changes seldom only because its load is idle.
+            Basis::Counter => gauge.counter_refresh.period_s().filter(|_| gauge.counter_steps),
             Basis::Readings => gauge.power_refresh.period_s(),
         };
         self.each().filter_map(period_s).reduce(f64::max)
@@ -96,4 +101,23 @@ impl Gauges {
 fn latest_span(meter: &DeviceMeter) -> Option<PowerSpan> {
     let end_s = *meter.known()?.end();
     meter.mean(end_s - 1e-3, end_s)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_wakes_once_a_second_is_not_a_slow_sensor() {
+        let refresh_s = |counter_steps| {
+            let traits =
+                SensorTraits { plausible_w: 0.0..=1e3, counter_steps, longest_hole_s: 0.5 };
+            let mut gauges = Gauges::new(vec![traits]);
+            for at_s in (0..100).map(|poll| f64::from(poll) / 10.0) {
+                gauges.push(0, at_s, Sample { counter_j: Some(at_s.floor()), ..Sample::default() });
+            }
+            gauges.refresh_s()
+        };
+        assert_eq!((refresh_s(false), refresh_s(true)), (None, Some(1.0)));
+    }
 }

@@ -64,7 +64,14 @@ impl Control {
         manifest.budgets.clone_from(&config.budgets);
         manifest.max_violations = Some(config.max_violations);
         manifest.shadow = config.shadow;
-        manifest.policy.get_or_insert_with(|| self.policy.to_string());
+        if manifest.policy.is_none() {
+            let weights = match &self.policy {
+                // A pipe could not be read a second time.
+                PolicySpec::Ppo(Some(file)) if file.is_file() => std::fs::read(file).ok(),
+                _ => None,
+            };
+            manifest.set_policy(&self.policy.to_string(), weights.as_deref());
+        }
         manifest.set("guarded", config.guarded);
         manifest.set("ramp_w_per_s", config.ramp_w_per_s);
         manifest.set("min_concurrency", config.min_concurrency);

@@ -197,7 +197,7 @@ impl Driver {
                 self.delay_s = if self.tried { delay_s } else { 0.0 };
             }
             format!(
-                "a trial pause took power from {running_w:.1} W to {paused_w:.1} W in about {:.0} ms",
+                "a trial pause took power from {running_w:.1} W to {paused_w:.1} W, which the sensor showed after about {:.0} ms",
                 1e3 * lag_s.max(0.0)
             )
         } else {

@@ -3,21 +3,18 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use nix::sys::signal::{SigHandler, Signal, signal};
+use signal_hook::iterator::Signals;
 use wattgate_control::units::parse_duration;
 use wattgate_host::sensor::CpuTarget;
 use wattgate_live::Session;
 
-use crate::explain;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
 use crate::status_line::StatusLine;
-use crate::wrapped;
+use crate::{explain, signals, wrapped};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
@@ -45,13 +42,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn alone(args: &Args) -> anyhow::Result<ExitCode> {
     let mut spec = args.sensor.open("record", CpuTarget::Machine)?;
     spec.out = Some(args.out.clone());
-    let interrupted = catch_interruptions().context("cannot catch signals")?;
+    let mut endings = Signals::new(signals::endings()?).context("cannot catch signals")?;
     let session = Session::start(spec)?;
     if args.duration_s.is_none() {
         tracing::info!("recording until Ctrl-C");
     }
     let status_line = StatusLine::start(session.monitor());
-    wait(args.duration_s, || interrupted.load(Ordering::Relaxed));
+    wait(args.duration_s, || endings.pending().next().is_some());
     let dir = finish(session, status_line, &args.out);
     let analysis = explain::analyze_run(&dir)?;
     explain::leave_report(&dir, &analysis.report());
@@ -101,15 +98,4 @@ fn finish(session: Session, status_line: StatusLine, out: &Path) -> PathBuf {
     let summary = session.stop();
     status_line.finish(&summary);
     summary.dir.unwrap_or_else(|| out.to_owned())
-}
-
-fn catch_interruptions() -> anyhow::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    // SAFETY: ignoring a signal runs no code. The old action tells whether we run under nohup.
-    let under_nohup = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }? == SigHandler::SigIgn;
-    let hangup = (!under_nohup).then_some(Signal::SIGHUP);
-    for signal in [Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hangup) {
-        signal_hook::flag::register(signal as i32, interrupted.clone())?;
-    }
-    Ok(interrupted)
 }

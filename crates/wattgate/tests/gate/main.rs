@@ -7,4 +7,5 @@ mod fake_nvml;
 mod mock;
 mod pacing;
 mod process;
+mod sensor_faults;
 mod serving;

@@ -1,8 +1,9 @@
 //! How a recording begins and ends, and what it survives.
 
 use std::fs;
+use std::io::Read;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -131,6 +132,34 @@ fn a_stderr_that_cannot_be_written_does_no_harm() {
         Recording::start(after("exec 2>/dev/full", &nvml.wattgate()), &["--duration", "500ms"]);
     assert_eq!(recording.exit_status(), Some(0));
     assert!(recording.figure("energy_j") > 0.0);
+}
+
+#[test]
+fn on_a_terminal_the_status_line_is_redrawn_and_never_runs_into_the_log() {
+    let nvml = FakeNvml::new("");
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let mut wattgate = nvml.wattgate();
+    wattgate.env("TERM", "xterm").args(["record", "--duration", "60s", "--out"]).arg(dir.path());
+    let mut child = wattgate.stdout(Stdio::null()).stderr(terminal.slave).spawn().unwrap();
+    drop(wattgate);
+    let (mut screen, mut shown) = (fs::File::from(terminal.master), String::new());
+    let mut read_until = |text: &str| {
+        while !shown.contains(text) {
+            let mut bytes = [0; 4096];
+            let length = screen.read(&mut bytes).unwrap();
+            shown += &String::from_utf8_lossy(&bytes[..length]);
+        }
+    };
+    read_until("W measured");
+    nvml.set("instant=hang");
+    read_until("STALE");
+    child.kill().and_then(|()| child.wait()).unwrap();
+
+    let lines: Vec<&str> =
+        shown.split("\r\n").flat_map(|line| line.rsplit("\r\x1b[K").next()).collect();
+    assert!(lines.iter().any(|line| line.starts_with("ERROR [stale]")), "{shown:?}");
+    assert!(lines[..lines.len() - 1].iter().all(|line| !line.contains(" | ")), "{shown:?}");
 }
 
 fn libfaketime() -> Option<PathBuf> {

@@ -11,6 +11,8 @@ use crate::procfs::{self, Process};
 use crate::sensor::SensorError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// With many connections the kernel's table is slow to read, and a live server seldom moves.
+const LOOK_WHILE_SERVED_EVERY: Duration = Duration::from_secs(5);
 const LISTENING: &str = "0A";
 /// These only pass connections on, so their CPU time says nothing about the server.
 const FORWARDERS: [&str; 8] = [
@@ -39,8 +41,9 @@ impl Listener {
 
     /// Adds a new server to `tree`. While nothing listens there is no server, and it draws nothing.
     pub(super) fn follow(&mut self, tree: &mut Tree) -> Result<(), SensorError> {
+        let every = if tree.is_empty() { LOOK_EVERY } else { LOOK_WHILE_SERVED_EVERY };
         match &self.last_look {
-            Some((at, outcome)) if at.elapsed() < LOOK_EVERY => outcome.clone(),
+            Some((at, outcome)) if at.elapsed() < every => outcome.clone(),
             _ => {
                 let outcome = self.look(tree);
                 self.last_look = Some((Instant::now(), outcome.clone()));
