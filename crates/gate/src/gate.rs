@@ -37,7 +37,6 @@ pub struct Gate {
 impl Gate {
     /// Takes both addresses. Clients that connect wait until [`serve`](Self::serve).
     pub fn bind(config: GateConfig) -> Result<Self, GateError> {
-        socket::raise_open_file_limit();
         let (address, admin_address) = (config.listen, config.admin);
         if config.upstream.is_served_by(address) {
             return Err(GateError::OwnUpstream(address));

@@ -1,7 +1,7 @@
 //! The streaming reverse proxy, its admin routes, and pacing of engines over HTTP.
 //!
-//! The gate decides nothing. It queues generation requests as a [`wattgate_live::Workload`], which
-//! the live loop steers, and [`Gate::serve`] starts it with that loop's status.
+//! The gate decides nothing. Bind it, give [`Gate::workload`] to the live loop to steer, and then
+//! call [`Gate::serve`] with that loop's status.
 //!
 //! ```
 //! use wattgate_control::Allowance;

@@ -34,6 +34,9 @@ pub(crate) enum Route {
     Development(Effect),
     /// It asks whether the engine is paused.
     PauseQuery,
+    /// An ordinary route of SGLang's. vLLM shows its environment there, in the development mode
+    /// that pacing needs.
+    ServerInfo,
     /// Its dot segments lead out of the upstream's base path.
     Outside,
     Other,
@@ -59,6 +62,7 @@ pub(crate) fn classify(method: &Method, base_path: &str, path: &str, query: Opti
     match segments[..] {
         _ if climbs_out && !base_path.is_empty() => Route::Outside,
         [.., "is_paused" | "is_sleeping"] => Route::PauseQuery,
+        [.., "server_info"] => Route::ServerInfo,
         _ if method != Method::POST && method != Method::PUT => Route::Other,
         [.., "completions", "batch"] => Route::Generation,
         [.., last] if is_generation(last) => Route::Generation,
@@ -153,7 +157,7 @@ mod tests {
     #[test]
     fn everything_else_passes() {
         let paths = "/ /health /metrics /tokenize /v1/messages/count_tokens /v1/responses/r1/cancel \
-            /v1/chat/completions/render /server_info /get_world_size /v1/models/org/sleep";
+            /v1/chat/completions/render /get_world_size /v1/models/org/sleep";
         for path in paths.split_whitespace() {
             assert_eq!(post(path), Route::Other, "{path}");
         }

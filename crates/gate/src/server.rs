@@ -20,7 +20,7 @@ use crate::traffic::Warning;
 const MOST_HEADER_BYTES: usize = 64 << 10;
 /// A connection made just before a drain has this long to begin its request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const ACCEPT_RETRY: Duration = Duration::from_millis(10);
 
 /// Counts one open thing for as long as it lives.
 pub(crate) struct Open(Arc<AtomicU64>);
@@ -59,6 +59,17 @@ pub(crate) async fn accept(listener: &TcpListener, warning: &Warning) -> TcpStre
     }
 }
 
+/// Clients that there are no descriptors for wait in the kernel's backlog.
+async fn accept_when_room(listener: &TcpListener, proxy: &Proxy, warning: &Warning) -> TcpStream {
+    while proxy.is_crowded() {
+        warning.give(
+            "the limit on open files is reached, so new connections wait; raise `ulimit -Hn`",
+        );
+        sleep(ACCEPT_RETRY).await;
+    }
+    accept(listener, warning).await
+}
+
 /// Serves the proxy listener until a drain begins. `accepting` is given up once every connection
 /// from before the drain has been counted.
 pub(crate) async fn serve(
@@ -80,13 +91,14 @@ pub(crate) async fn serve(
     };
     loop {
         tokio::select! {
-            stream = accept(&listener, &warning) => start(stream, false),
+            stream = accept_when_room(&listener, &proxy, &warning) => start(stream, false),
             _ = draining.changed() => break,
         }
     }
     // Closing the listener would reset the connections that the kernel has already accepted.
     let until = Instant::now() + FIRST_REQUEST_GRACE;
     while Instant::now() < until
+        && !proxy.is_crowded()
         && let Ok(Ok((stream, _))) = timeout(Duration::ZERO, listener.accept()).await
     {
         start(stream, false);
@@ -95,7 +107,7 @@ pub(crate) async fn serve(
     // A trainer that has paused the engine must be able to resume it, or the drain would never end.
     if proxy.config.trainer_routes {
         loop {
-            start(accept(&listener, &warning).await, true);
+            start(accept_when_room(&listener, &proxy, &warning).await, true);
         }
     }
 }

@@ -28,13 +28,19 @@ pub(crate) fn tune(stream: &TcpStream) {
     let _ = SockRef::from(stream).set_tcp_keepalive(&probes);
 }
 
-/// Each stream takes two descriptors, and the usual soft limit is 1,024.
-pub(crate) fn raise_open_file_limit() {
+/// Raises the limit on open files, which is usually 1,024, and gives the connections that fit.
+///
+/// Each may need a second descriptor for the upstream. Running out would fail admitted requests,
+/// and the call that resumes a paused engine.
+pub(crate) fn make_room_for_connections() -> u64 {
     /// macOS reports no hard limit, and refuses more than this.
     const FALLBACK: u64 = 10_240;
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
-        && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_err()
-    {
+    /// For the sensor, the record, the admin listener and our own calls to the engine.
+    const SPARE: u64 = 96;
+    let limits = || getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((FALLBACK, FALLBACK));
+    let (soft, hard) = limits();
+    if setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_err() {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(FALLBACK), hard);
     }
+    (limits().0.saturating_sub(SPARE) / 2).max(1)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -77,17 +78,21 @@ impl Counters {
 
 /// A warning that every request could cause, given at most once in a while.
 #[derive(Debug, Default)]
-pub(crate) struct Warning(Mutex<Option<Instant>>);
+pub(crate) struct Warning(Mutex<Option<(Instant, JoinHandle<()>)>>);
 
 impl Warning {
     const SPACING: Duration = Duration::from_secs(10);
 
+    /// It is written on a thread of its own, so that a stderr nobody reads stalls no request.
     pub(crate) fn give(&self, message: impl Display) {
         let mut last = self.0.lock();
-        if last.is_none_or(|last| last.elapsed() > Self::SPACING) {
-            *last = Some(Instant::now());
-            drop(last);
-            tracing::warn!("{message}");
+        let is_due = |(at, writer): &(Instant, JoinHandle<()>)| {
+            at.elapsed() > Self::SPACING && writer.is_finished()
+        };
+        if last.as_ref().is_none_or(is_due) {
+            let message = message.to_string();
+            let writer = Builder::new().spawn(move || tracing::warn!("{message}"));
+            *last = writer.ok().map(|writer| (Instant::now(), writer));
         }
     }
 }

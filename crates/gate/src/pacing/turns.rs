@@ -105,6 +105,10 @@ impl Turns {
         self.held_by_trainer.load(SeqCst)
     }
 
+    pub(crate) fn paces(&self, engine: Engine) -> bool {
+        self.lever.lock().as_ref().is_some_and(|lever| lever.engine == engine)
+    }
+
     /// The flag, unless it is the trainer's turn. Trainers' calls wait while it is held.
     pub(super) async fn take(&self) -> Result<MutexGuard<'_, Flag>, PauseError> {
         let flag = self.flag.lock().await;
@@ -160,8 +164,7 @@ impl Turns {
     }
 
     async fn ask_whether_over(&self, hold: Hold, question: &str) {
-        let is_sglang =
-            self.lever.lock().as_ref().is_some_and(|lever| lever.engine == Engine::Sglang);
+        let is_sglang = self.paces(Engine::Sglang);
         let client = self.client.lock().clone().filter(|_| self.held_by_trainer() && !is_sglang);
         let Some(client) = client else { return };
         let calls_begun = {

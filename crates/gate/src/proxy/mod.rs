@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, TRANSFER_ENCODING};
+use http::header::{
+    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, TRANSFER_ENCODING,
+};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
@@ -27,8 +29,8 @@ use crate::route::{self, Effect, Route};
 use crate::scan::{DemandScanner, TokenCounter};
 use crate::server::Open;
 use crate::traffic::Counters;
-use crate::upstream::{RequestBody, Upstream, UpstreamBody};
-use crate::{GateConfig, GateError};
+use crate::upstream::{RequestBody, Upstream, UpstreamBody, UpstreamError};
+use crate::{Engine, GateConfig, GateError, socket};
 
 /// How long the rest of a refused body is read and thrown away. Closing on a client that is still
 /// sending would reset the connection before it has read the refusal.
@@ -44,6 +46,7 @@ pub(crate) struct Proxy {
     pub(crate) counters: Arc<Counters>,
     /// Client connections, WebSocket tunnels among them.
     pub(crate) connections: Arc<AtomicU64>,
+    most_connections: u64,
     tunnels: Arc<AtomicU64>,
 }
 
@@ -57,8 +60,14 @@ impl Proxy {
             config,
             counters: Arc::default(),
             connections: Arc::default(),
+            most_connections: socket::make_room_for_connections(),
             tunnels: Arc::default(),
         })
+    }
+
+    /// Never while a trainer holds the engine: no request would end to make room for its resume.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.connections.load(SeqCst) >= self.most_connections && !self.turns.held_by_trainer()
     }
 
     pub(crate) fn has_tunnels(&self) -> bool {
@@ -73,10 +82,15 @@ impl Proxy {
     ) -> Response<ResponseBody> {
         self.counters.requests.add(1);
         let (head, body) = request.into_parts();
-        self.dispatch(head, body, came_late).await.unwrap_or_else(|refusal| {
+        let mut response = self.dispatch(head, body, came_late).await.unwrap_or_else(|refusal| {
             refusal.count(&self.counters);
             refusal.response().map(Either::Left)
-        })
+        });
+        // An idle connection would keep a place from the clients that wait to be accepted.
+        if self.is_crowded() {
+            response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        response
     }
 
     async fn dispatch(
@@ -97,6 +111,9 @@ impl Proxy {
         match (route, self.config.trainer_routes) {
             (Route::Outside, _) => Err(discard(body, Refusal::BadTarget)),
             (Route::Development(_), false) => Err(discard(body, Refusal::Forbidden)),
+            (Route::ServerInfo, false) if self.turns.paces(Engine::Vllm) => {
+                Err(discard(body, Refusal::Forbidden))
+            }
             (Route::Development(effect), true) => self.call_for_trainer(head, body, effect).await,
             // Stepping aside keeps the gate's own pause out of the answer.
             (Route::PauseQuery, true) => self.call_for_trainer(head, body, Effect::None).await,
@@ -200,7 +217,10 @@ impl Proxy {
     }
 
     async fn send(&self, request: Request<RequestBody>) -> Result<Response<UpstreamBody>, Refusal> {
-        Ok(self.upstream.send(request, self.config.first_byte_timeout).await?)
+        match self.upstream.send(request, self.config.first_byte_timeout).await {
+            Err(UpstreamError::Broken(error)) if error.is_user() => Err(Refusal::BadBody),
+            reply => Ok(reply?),
+        }
     }
 
     fn pass_on(

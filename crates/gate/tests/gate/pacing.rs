@@ -8,7 +8,7 @@ use wattgate_host::Journal;
 use wattgate_live::{Pausable, PauseError};
 
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
-use crate::mock::wire::{Wire, begin_post, get, post};
+use crate::mock::wire::{Server, Wire, begin_post, get, post};
 use crate::mock::{sleep_ms, wait_until};
 use crate::{start, wait_for_load};
 
@@ -244,4 +244,41 @@ fn a_trainer_can_still_resume_during_a_drain() {
     assert_eq!(rig.trainer("/resume?by=trainer"), 200);
     assert_eq!(whole_tokens(&frozen.message().unwrap()), Some(3));
     wait_until("it is drained", || rig.gate.is_drained());
+}
+
+#[test]
+fn the_server_info_that_pacing_opens_in_vllm_is_closed() {
+    let (server, state) = (Server::echo(), TempDir::new().unwrap());
+    let gate = start(&server.url(), |_| {});
+    assert_eq!(get(gate.address(), "/server_info").status(), 200);
+    gate.pace_engine(Engine::Vllm, None, &Journal::unwatched(state.path()).unwrap()).unwrap();
+    assert_eq!(get(gate.address(), "/server_info").status(), 403);
+}
+
+/// Stands for a process tree.
+struct AlwaysPauses;
+
+impl Pausable for AlwaysPauses {
+    fn prove(&mut self) -> Result<f64, PauseError> {
+        Ok(0.0)
+    }
+
+    fn pause(&mut self) -> Result<(), PauseError> {
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<(), PauseError> {
+        Ok(())
+    }
+}
+
+#[test]
+fn process_pacing_stands_back_for_a_trainer_too() {
+    let engine = MockEngine::start(Kind::Vllm);
+    let gate = start(&engine.server.url(), |config| config.trainer_routes = true);
+    let mut pacer = gate.behind_trainer(Box::new(AlwaysPauses));
+    post(gate.address(), "/pause", "");
+    assert_eq!(pacer.pause(), Err(PauseError::HeldByTrainer));
+    post(gate.address(), "/resume", "");
+    assert_eq!(pacer.pause(), Ok(()));
 }

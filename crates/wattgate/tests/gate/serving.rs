@@ -1,5 +1,8 @@
 //! Serving, refusing and shutting down.
 
+use std::os::unix::process::CommandExt;
+
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 
 use crate::fake_nvml::FakeNvml;
@@ -91,6 +94,21 @@ fn refusals_are_counted_in_the_status_the_metrics_and_the_summary() {
         assert!(
             metrics.contains(&format!("wattgate_refused_requests_total{{reason=\"{reason}\"}} 1"))
         );
+    }
+}
+
+#[test]
+fn more_clients_than_descriptors_wait_and_are_all_served() {
+    let (gpu, engine) = (FakeNvml::new(""), frozen_engine());
+    let mut command = command(&gpu, &engine.server.url(), "--budget 1kW --policy off");
+    // SAFETY: setrlimit is one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NOFILE, 64, 160)?)) };
+    let gate = GateProcess::spawn(&mut command);
+    let mut clients = [(); 120].map(|()| begin_post(gate.address, COMPLETIONS, generation(2)));
+    wait_until("the gate is full", || gate.stderr().contains("ulimit"));
+    engine.state().is_paused = false;
+    for client in &mut clients {
+        assert_eq!(whole_tokens(&client.message().unwrap()), Some(2));
     }
 }
 
