@@ -1,30 +1,41 @@
 //! Reads other tools' power logs into one [`Trace`], in bounded memory.
 //!
-//! [`read`] recognises a log by its content. [`TraceBuilder`] makes the same type from any other
-//! source of samples:
+//! A log is recognised by its content. Its reader (`formats`) presents it as a `table`, whose
+//! columns are judged by their `names`; everything that may matter is gathered (`collect`), and
+//! only then is it decided what counts and what the clock did (`resolve`). [`TraceBuilder`] makes
+//! the same type from any other source of samples.
 //!
 //! ```
-//! use wattgate_logs::{DeviceInfo, TraceBuilder};
-//!
-//! let mut builder = TraceBuilder::default();
-//! let gpu = builder.add_device(DeviceInfo::named("0"));
-//! builder.push_power(gpu, 0.0, 250.0);
-//! builder.push_power(gpu, 1.0, 310.5);
-//! let trace = builder.finish();
-//! assert_eq!(trace.devices[0].power.iter().map(|sample| sample.value).sum::<f64>(), 560.5);
+//! let log = "timestamp, index, power.draw [W]\n\
+//!            2025/07/26 23:32:09.703, 0, 69.32 W\n\
+//!            2025/07/26 23:32:10.703, 0, [N/A]\n\
+//!            2025/07/26 23:32:11.703, 0, 310.50 W\n";
+//! let trace = wattgate_logs::read_from(log.as_bytes(), "example", &Default::default())?;
+//! let samples: Vec<_> = trace.devices[0].power.iter().map(|at| (at.t_s, at.value)).collect();
+//! assert_eq!(samples, [(0.0, 69.32), (2.0, 310.5)]);
+//! # Ok::<(), wattgate_logs::ReadError>(())
 //! ```
 
 mod builder;
+mod cell;
+mod collect;
+mod combine;
 mod error;
+mod formats;
+mod input;
+mod limits;
+mod names;
 mod options;
 mod read;
+mod resolve;
 mod series;
+mod table;
 mod trace;
 
 pub use builder::{DeviceKey, TraceBuilder};
 pub use error::ReadError;
 pub use options::{DateOrder, Decimal, PowerUnit, ReadOptions, TimeUnit};
-pub use read::{Progress, read};
+pub use read::{Progress, read, read_from};
 pub use series::{Sample, Samples, Series};
 pub use trace::{
     Clock, DeviceInfo, DeviceTrace, PhaseMark, ReadingKind, Side, Source, Trace, UsedColumn,

@@ -115,6 +115,28 @@ impl Series {
         series
     }
 
+    pub(crate) fn first_us(&self) -> i64 {
+        self.first.us
+    }
+
+    pub(crate) fn last_us(&self) -> i64 {
+        self.last.us
+    }
+
+    pub(crate) fn is_out_of_order(&self) -> bool {
+        self.out_of_order
+    }
+
+    /// The same values, all at one time.
+    pub(crate) fn moved_to(&self, us: i64) -> Self {
+        self.with_points(self.points().map(|point| Point { us, ..point }))
+    }
+
+    /// Equal for equal series, and all but never for others.
+    pub(crate) fn fingerprint(&self) -> (usize, i64, Vec<u8>) {
+        (self.len, self.first.us, self.open.clone())
+    }
+
     pub(crate) fn set_origin_us(&mut self, origin_us: i64) {
         self.origin_us = origin_us;
     }
@@ -136,6 +158,25 @@ impl Series {
         }
         *self = self.with_points(merge(&runs));
     }
+}
+
+/// Joins sorted series of one device. Where they cover the same time, a reading that follows
+/// another within half an interval is a repeat of it.
+pub(crate) fn overlay(parts: &[Series]) -> Series {
+    let mut parts: Vec<_> = parts.iter().filter(|part| !part.is_empty()).cloned().collect();
+    parts.sort_by_key(Series::first_us);
+    let [first, _, ..] = &parts[..] else { return parts.pop().unwrap_or_default() };
+    if parts.windows(2).all(|pair| pair[0].last_us() < pair[1].first_us()) {
+        return first.with_points(parts.iter().flat_map(Series::points));
+    }
+    let near_us =
+        parts.iter().take(16).filter_map(Series::median_interval_us).min().unwrap_or(0) / 2;
+    let mut latest_us = None;
+    first.with_points(merge(&parts).filter(|point| {
+        let is_new = !point.value.is_nan() && latest_us.is_none_or(|us| point.us - us > near_us);
+        latest_us = if is_new { Some(point.us) } else { latest_us };
+        is_new
+    }))
 }
 
 /// The points of several sorted series in time order; earlier series first on a tie.

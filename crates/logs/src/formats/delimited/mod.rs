@@ -1,0 +1,261 @@
+//! Tables of text: CSV in every dialect, and columns aligned with spaces.
+
+mod header;
+mod headerless;
+mod parallel;
+mod shape;
+mod split;
+
+use std::collections::HashSet;
+
+use header::Header;
+use shape::Shape;
+
+use super::{names_power, stamp_line};
+use crate::ReadOptions;
+use crate::cell::time::TimeReader;
+use crate::cell::{self, number};
+use crate::collect::Collector;
+use crate::error::{Fault, Result, quoted, refuse};
+use crate::input::{Blocks, Input};
+use crate::names::{Quantity, Words};
+use crate::table::{Extractor, Outcome, OwnedRow, Plan, Row, SAMPLE_ROWS, Traits};
+
+pub fn has_power_header(input: &Input, options: &ReadOptions) -> bool {
+    header::find(&input.head_lines(), options).names_power
+}
+
+pub fn read(
+    mut input: Input,
+    file_name: &str,
+    options: &ReadOptions,
+    collector: &mut Collector,
+) -> Result<()> {
+    let lines = input.head_lines();
+    let Header { delimiter, mut names, first_row, .. } = header::find(&lines, options);
+    let (mut sample, stamp_lines) = sample_rows(&lines[first_row.min(lines.len())..], delimiter);
+    if !options.header.is_empty() {
+        names.clone_from(&options.header);
+    }
+    if sample.is_empty() && !names.is_empty() {
+        return Err(Fault::NotALog("has a header but no rows".into()));
+    }
+    let mut shape = Shape::learn(
+        &names,
+        &sample.iter().map(OwnedRow::row).collect::<Vec<_>>(),
+        delimiter,
+        options,
+    )?;
+    shape.last_needed = shape.width;
+    sample.retain_mut(|row| shape.mend(&row.text, &mut row.cells));
+    let rows: Vec<_> = sample.iter().map(OwnedRow::row).collect();
+    if names.is_empty() {
+        let warning;
+        (names, warning) = headerless::name_columns(&rows, shape.width, options)?;
+        collector.warn(warning);
+    }
+    if shape.joins_decimal_commas {
+        collector.warn(
+            "Rows have more cells than the header, so their commas were read as decimal marks \
+             (`30,3` is 30.3); --decimal point turns this off."
+                .into(),
+        );
+    }
+    let is_grafana =
+        names.first().is_some_and(|name| name == "Time") && file_name.contains("-data-");
+    let traits = Traits {
+        sparse: false,
+        may_be_localised: delimiter == b';',
+        all_power: is_grafana && Words::of(file_name).has("power watts"),
+        stamp_lines: TimeReader::learn(&stamp_lines, None, options),
+    };
+    let plan = Plan::new(&names, &rows, traits, options, collector)?;
+    collector.format = format_name(&names, delimiter).into();
+    let powers = plan
+        .values
+        .iter()
+        .filter(|(_, metric)| metric.quantity == Quantity::Power)
+        .map(|&(column, _)| column);
+    let devices = plan.devices.node.iter().chain(&plan.devices.device).copied();
+    let others = [
+        plan.long.map(|long| long.value),
+        plan.long.and_then(|long| long.name),
+        plan.time.as_ref().map(|time| time.column),
+    ];
+    shape.last_needed =
+        powers.chain(devices).chain(others.into_iter().flatten()).max().unwrap_or(0);
+
+    let before_data = lines.iter().skip(first_row).take(3).take_while(|line| {
+        !header::is_data(Row { text: line, cells: &split::line(line, delimiter) })
+    });
+    let preamble = lines
+        .iter()
+        .take(first_row)
+        .chain(before_data)
+        .map(|line| cell::trim(line).to_vec())
+        .collect();
+    let skipped_bytes: usize = lines.iter().take(first_row).map(|line| line.len() + 1).sum();
+    // A loop may print the time before its first header.
+    let first_stamp = lines
+        .iter()
+        .take(first_row)
+        .rev()
+        .find_map(|line| Some(stamp_line(str::from_utf8(line).ok()?)?.to_owned()));
+    input.head.drain(..skipped_bytes.min(input.head.len()));
+    let table = Table { delimiter, shape, names, preamble, plan, options };
+    if let Some(stamp) = first_stamp {
+        let mut extractor = Extractor::new(table.plan.clone(), options);
+        extractor.stamp_line(stamp.as_bytes());
+        collector.absorb(&mut extractor.batch)?;
+    }
+    table.read(Blocks::new(input.into_stream(), b'\n'), collector)
+}
+
+/// The first rows of data, and the lines among them that are only a time.
+fn sample_rows<'a>(lines: &[&'a [u8]], delimiter: u8) -> (Vec<OwnedRow>, Vec<&'a [u8]>) {
+    let (mut rows, mut stamps) = (Vec::new(), Vec::new());
+    let mut text = Vec::new();
+    for line in lines.iter().take(2 * SAMPLE_ROWS) {
+        match str::from_utf8(line)
+            .ok()
+            .and_then(stamp_line)
+            .filter(|_| !line.contains(&delimiter) || delimiter == b' ')
+        {
+            Some(stamp) => stamps.push(stamp.as_bytes()),
+            None => text.extend(line.iter().chain(b"\n")),
+        }
+    }
+    let gathered = split::lines(&text, delimiter, |line, cells| {
+        let cells =
+            cells.iter().map(|cell| cell.start - line.start..cell.end - line.start).collect();
+        let row = OwnedRow { text: text[line].to_vec(), cells };
+        let is_missing = |cell: &[u8]| !cell.is_empty() && cell::is_placeholder(cell);
+        if rows.len() < SAMPLE_ROWS
+            && (header::is_data(row.row())
+                || row.row().iter().all(is_missing) && !row.cells.is_empty())
+            && !row.text.starts_with(b"#")
+        {
+            rows.push(row);
+        }
+        Ok(())
+    });
+    debug_assert!(gathered.is_ok());
+    (rows, stamps)
+}
+
+fn format_name(names: &[String], delimiter: u8) -> &'static str {
+    let has = |start: &str| names.iter().any(|name| name.starts_with(start));
+    match delimiter {
+        _ if has("power.draw") || has("utilization.gpu") => "nvidia-smi CSV",
+        _ if has("socket_power") || has("PWR_CAP") || has("GFX") => "amd-smi table",
+        _ if has("PwrCap") || has("Average Graphics Package") || has("Current Socket Graphics") => {
+            "rocm-smi table"
+        }
+        _ if has("DeviceId") => "xpu-smi dump",
+        b' ' if has("pwr") => "nvidia-smi dmon",
+        b' ' if has("Entity") => "dcgmi dmon",
+        b' ' => "aligned table",
+        b'\t' => "TSV",
+        _ => "CSV",
+    }
+}
+
+struct Table<'a> {
+    delimiter: u8,
+    shape: Shape,
+    names: Vec<String>,
+    /// The header and the lines around it, which may come again.
+    preamble: HashSet<Vec<u8>>,
+    plan: Plan,
+    options: &'a ReadOptions,
+}
+
+impl Table<'_> {
+    fn read(&self, mut blocks: Blocks, collector: &mut Collector) -> Result<()> {
+        let extractor = || Extractor::new(self.plan.clone(), self.options);
+        let last_whole_line =
+            parallel::read(&mut blocks, collector, extractor, |block, extractor| {
+                self.read_block(block, extractor)
+            })?;
+        let last_line = blocks.unfinished_line();
+        if cell::trim(last_line).is_empty() {
+            return Ok(());
+        }
+        let mut extractor = extractor();
+        if self.is_torn(last_line, &last_whole_line) {
+            extractor.batch.tally.reject(last_line);
+        } else {
+            self.read_block(&[last_line, b"\n"].concat(), &mut extractor)?;
+        }
+        collector.absorb(&mut extractor.batch)
+    }
+
+    fn read_block(&self, block: &[u8], extractor: &mut Extractor) -> Result<()> {
+        split::lines(block, self.delimiter, |line, cells| {
+            let is_whole = line.len() > 1 && self.shape.mend(block, cells)
+                || line.len() == 1 && self.shape.width == 1 && block[line.start] > b' ';
+            if !is_whole || extractor.row(Row { text: block, cells })? == Outcome::NotData {
+                self.other_line(cell::trim(&block[line]), extractor)?;
+            }
+            Ok(())
+        })
+    }
+
+    #[cold]
+    fn other_line(&self, line: &[u8], extractor: &mut Extractor) -> Result<()> {
+        if !line.iter().any(u8::is_ascii_alphanumeric) {
+            return Ok(());
+        }
+        let stamp = str::from_utf8(line)
+            .ok()
+            .filter(|_| self.plan.stamp_lines.is_some())
+            .and_then(stamp_line);
+        if stamp.is_some_and(|stamp| extractor.stamp_line(stamp.as_bytes()))
+            || self.preamble.contains(line)
+        {
+            return Ok(());
+        }
+        let names = header::names_in(&line[..line.len().min(1 << 16)], self.delimiter);
+        let is_heading = !names.iter().any(|name| number::is_numeric(name.as_bytes()));
+        let is_ours =
+            |name: &String| !name.is_empty() && self.names.iter().take(64).any(|ours| ours == name);
+        if is_heading && self.options.header.is_empty() && names.iter().any(is_ours) {
+            let in_place = |(theirs, ours): (&String, &String)| {
+                ours.starts_with(theirs.as_str()) || theirs.ends_with(ours.as_str())
+            };
+            if !names.iter().zip(&self.names).all(in_place)
+                && names.iter().any(|name| names_power(name, self.options))
+            {
+                refuse!(
+                    "starts over with other columns at {}; split it there and name both parts",
+                    quoted(&cell::text(line))
+                );
+            }
+        } else if line.iter().any(u8::is_ascii_digit) && !line.starts_with(b"#") {
+            extractor.batch.tally.reject(line);
+        }
+        Ok(())
+    }
+
+    /// Whether a last line without a line end stops inside a cell that is read: `12` for `128 W`.
+    fn is_torn(&self, line: &[u8], line_before: &[u8]) -> bool {
+        let [cells, cells_before] =
+            [line, line_before].map(|line| split::line(line, self.delimiter));
+        let column = cells.len().saturating_sub(1);
+        let last = Row { text: line, cells: &cells }.cell(column);
+        let before = Row { text: line_before, cells: &cells_before }.cell(column);
+        if column > self.shape.last_needed + usize::from(self.shape.joins_decimal_commas)
+            || last.len() >= before.len()
+        {
+            return false;
+        }
+        let is_time = self.plan.time.as_ref().is_some_and(|time| time.column == column);
+        let lost_its_unit = before.ends_with(b"W") && !last.ends_with(b"W");
+        let lost_digits = number::is_whole(last)
+            && number::bare(before)
+                .zip(number::bare(last))
+                .is_some_and(|(before, last)| last * 3.0 < before);
+        let is_clock = is_time && (before.contains(&b':') || lost_digits);
+        is_clock || lost_its_unit || lost_digits
+    }
+}

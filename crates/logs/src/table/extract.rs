@@ -1,0 +1,348 @@
+//! Follows a plan through rows. This is the hot path: nothing here allocates for a row whose
+//! device has been seen before.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::Row;
+use super::plan::{Long, Plan};
+use crate::cell;
+use crate::cell::number::{self, Parsed};
+use crate::cell::unit::Unit;
+use crate::collect::{Batch, NO_TIME, NewChannel, Reading, STAMP_LINE};
+use crate::error::{Result, quoted, refuse};
+use crate::names::identity::{Description, Identity};
+use crate::names::{Metric, Quantity};
+use crate::{ReadOptions, limits};
+
+const UNSEEN: u32 = u32::MAX;
+const MOST_NAMES: usize = 10_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Taken,
+    /// A heading, a total or a torn line: nothing was taken or counted.
+    NotData,
+}
+
+struct RowDevice {
+    key: Vec<Vec<u8>>,
+    identity: Identity,
+    description: Description,
+    /// For each metric, its channel.
+    channels: Vec<u32>,
+    /// The device whose row came next last time, which is nearly always next again.
+    follower: usize,
+}
+
+pub struct Extractor<'a> {
+    plan: Plan,
+    options: &'a ReadOptions,
+    key_columns: Vec<usize>,
+    metrics: Vec<Arc<Metric>>,
+    /// Column and metric.
+    values: Vec<(usize, usize)>,
+    long_metrics: HashMap<Vec<u8>, Option<usize>>,
+    devices: Vec<RowDevice>,
+    devices_by_key: HashMap<Vec<u8>, usize>,
+    latest_device: usize,
+    channel_slots: usize,
+    scratch: Vec<u8>,
+    pub batch: Batch,
+}
+
+impl<'a> Extractor<'a> {
+    pub fn new(plan: Plan, options: &'a ReadOptions) -> Self {
+        let columns = &plan.devices;
+        Self {
+            options,
+            key_columns: columns
+                .node
+                .iter()
+                .chain(&columns.device)
+                .chain(&columns.slice)
+                .copied()
+                .collect(),
+            metrics: plan.values.iter().map(|(_, metric)| Arc::clone(metric)).collect(),
+            values: plan
+                .values
+                .iter()
+                .enumerate()
+                .map(|(metric, &(column, _))| (column, metric))
+                .collect(),
+            long_metrics: HashMap::new(),
+            devices: Vec::new(),
+            devices_by_key: HashMap::new(),
+            latest_device: 0,
+            channel_slots: 0,
+            scratch: Vec::new(),
+            batch: Batch::default(),
+            plan,
+        }
+    }
+
+    /// For a field that first shows up after the plan was made.
+    pub fn add_column(&mut self, column: usize, metric: Metric) {
+        self.values.push((column, self.metrics.len()));
+        self.metrics.push(self.plan.adopt(metric, self.options));
+    }
+
+    /// Takes a line that is only a time as the time of the rows after it.
+    pub fn stamp_line(&mut self, line: &[u8]) -> bool {
+        let us = self.plan.stamp_lines.as_mut().and_then(|reader| reader.read(line));
+        self.batch.readings.extend(us.map(|us| Reading { channel: STAMP_LINE, us, value: 0.0 }));
+        us.is_some()
+    }
+
+    #[inline]
+    pub fn row(&mut self, row: Row) -> Result<Outcome> {
+        let Some(us) = self.time(row) else { return Ok(Outcome::NotData) };
+        let in_long = match self.plan.long {
+            Some(long) => self.long_metric(long, row).map(|metric| (long.value, metric)),
+            None => None,
+        };
+        self.batch.tally.rows += 1;
+        if in_long.is_none() && self.values.is_empty() {
+            return Ok(Outcome::Taken);
+        }
+        let device = self.device(row)?;
+        let (mut powers_due, mut powers_read) = (false, false);
+        for index in 0..self.values.len() + usize::from(in_long.is_some()) {
+            let (column, metric) = self.values.get(index).copied().or(in_long).unwrap_or_default();
+            let cell = row.cell(column);
+            if cell.is_empty() && self.plan.sparse {
+                continue;
+            }
+            let channel = match self.devices[device].channels.get(metric) {
+                Some(&channel) if channel != UNSEEN => channel,
+                _ => self.open_channel(device, metric)?,
+            };
+            let value = self.value(cell, metric, channel)?;
+            if self.metrics[metric].quantity == Quantity::Power {
+                powers_due = true;
+                powers_read |= !value.is_nan();
+            }
+            self.batch.readings.push(Reading { channel, us, value });
+        }
+        self.batch.tally.without_power += u64::from(powers_due && !powers_read);
+        Ok(Outcome::Taken)
+    }
+
+    /// `None` for a row that is not data.
+    #[inline]
+    fn time(&mut self, row: Row) -> Option<i64> {
+        let Some(time) = &mut self.plan.time else {
+            return self.is_data_without_time(row).then_some(NO_TIME);
+        };
+        let Some(date_column) = time.date_column else {
+            return time.reader.read(row.cell(time.column));
+        };
+        self.scratch.clear();
+        for part in [row.cell(date_column), b" ", row.cell(time.column)] {
+            self.scratch.extend_from_slice(part);
+        }
+        time.reader.read(&self.scratch)
+    }
+
+    fn is_data_without_time(&self, row: Row) -> bool {
+        let is_reading =
+            |column| number::is_numeric(row.cell(column)) || cell::is_placeholder(row.cell(column));
+        let is_summary = [&b"total"[..], b"sum", b"mean", b"average"]
+            .iter()
+            .any(|word| row.cell(0).eq_ignore_ascii_case(word));
+        let mut columns = self
+            .values
+            .iter()
+            .map(|&(column, _)| column)
+            .chain(self.plan.long.map(|long| long.value));
+        self.plan.sparse || self.values.is_empty() || !is_summary && columns.any(is_reading)
+    }
+
+    fn long_metric(&mut self, long: Long, row: Row) -> Option<usize> {
+        self.scratch.clear();
+        self.scratch.extend_from_slice(long.name.map_or(b"value", |column| row.cell(column)));
+        if let Some(unit) = long.unit.map(|column| row.cell(column)).filter(|unit| !unit.is_empty())
+        {
+            for part in [b" [", unit, b"]"] {
+                self.scratch.extend_from_slice(part);
+            }
+        }
+        if let Some(&known) = self.long_metrics.get(&self.scratch) {
+            return known;
+        }
+        let name = cell::text(&self.scratch);
+        let metric = Metric::named(&name, self.options).map(|metric| {
+            self.metrics.push(self.plan.adopt(metric, self.options));
+            self.metrics.len() - 1
+        });
+        if metric.is_some() || self.long_metrics.len() < MOST_NAMES {
+            self.long_metrics.insert(self.scratch.clone(), metric);
+            self.batch.new_names.push(name);
+        }
+        metric
+    }
+
+    #[inline]
+    fn device(&mut self, row: Row) -> Result<usize> {
+        if let Some(latest) = self.devices.get(self.latest_device) {
+            let expected = &self.devices[latest.follower].key;
+            let same = |(key, &column): (&Vec<u8>, &usize)| key.iter().eq(row.cell(column));
+            if expected.iter().zip(&self.key_columns).all(same) {
+                self.latest_device = latest.follower;
+                return Ok(self.latest_device);
+            }
+        }
+        self.unexpected_device(row)
+    }
+
+    fn unexpected_device(&mut self, row: Row) -> Result<usize> {
+        self.scratch.clear();
+        for &column in &self.key_columns {
+            self.scratch.extend_from_slice(row.cell(column));
+            self.scratch.push(b'\n');
+        }
+        let device = match self.devices_by_key.get(&self.scratch) {
+            Some(&device) => device,
+            None => self.add_device(row)?,
+        };
+        self.devices[self.latest_device].follower = device;
+        self.latest_device = device;
+        Ok(device)
+    }
+
+    fn add_device(&mut self, row: Row) -> Result<usize> {
+        if self.devices.len() >= limits::DEVICES || self.scratch.len() > 4096 {
+            refuse!(
+                "names more than {} devices, or one by a very long name; if a column was taken for \
+                 the device by mistake, name the right one with --device-column",
+                limits::DEVICES
+            );
+        }
+        let label = |columns: &[usize]| {
+            let cells = columns
+                .iter()
+                .map(|&column| row.cell(column))
+                .filter(|cell| !cell::is_placeholder(cell));
+            cells.map(device_label).collect::<Vec<_>>().join("/")
+        };
+        let columns = &self.plan.devices;
+        let device = self.devices.len();
+        self.devices.push(RowDevice {
+            key: self.key_columns.iter().map(|&column| row.cell(column).to_vec()).collect(),
+            identity: Identity {
+                node: label(columns.node.as_slice()),
+                device: label(&columns.device),
+                slice: label(&columns.slice),
+            },
+            description: Description {
+                model: label(columns.model.as_slice()),
+                uuid: label(columns.uuid.as_slice()),
+            },
+            channels: Vec::new(),
+            follower: device,
+        });
+        self.devices_by_key.insert(self.scratch.clone(), device);
+        Ok(device)
+    }
+
+    fn open_channel(&mut self, device: usize, metric: usize) -> Result<u32> {
+        let device = &mut self.devices[device];
+        if device.channels.len() <= metric {
+            self.channel_slots += metric + 1 - device.channels.len();
+            device.channels.resize(metric + 1, UNSEEN);
+        }
+        if self.batch.states_unit.len() >= limits::SERIES
+            || self.channel_slots > 100 * limits::SERIES
+        {
+            refuse!("holds more than {} series; export fewer devices or metrics", limits::SERIES);
+        }
+        device.channels[metric] = self.batch.states_unit.len() as u32;
+        self.batch.states_unit.push(false);
+        self.batch.new_channels.push(NewChannel {
+            identity: device.identity.clone(),
+            description: device.description.clone(),
+            metric: Arc::clone(&self.metrics[metric]),
+        });
+        Ok(device.channels[metric])
+    }
+
+    /// NaN for a missing value.
+    #[inline]
+    fn value(&mut self, cell: &[u8], metric: usize, channel: u32) -> Result<f64> {
+        let metric = &*self.metrics[metric];
+        if matches!(
+            metric.quantity,
+            Quantity::ThrottleMask | Quantity::ThrottleBit(_) | Quantity::Phase
+        ) {
+            return Ok(
+                state(cell, metric.quantity, &mut self.batch.phase_names).unwrap_or(f64::NAN)
+            );
+        }
+        let parsed = number::parse(cell, self.plan.marks);
+        let value = match (metric.quantity, parsed) {
+            (Quantity::Utilization, Parsed::Number(percent, _)) => Some(percent / 100.0),
+            (Quantity::Power | Quantity::Limit | Quantity::Energy, Parsed::Number(value, [])) => {
+                Some(metric.unit.map_or(value, |unit| unit.convert(value)))
+            }
+            (Quantity::Power | Quantity::Limit | Quantity::Energy, Parsed::Number(value, unit)) => {
+                let unit = match (metric.quantity, unit) {
+                    (Quantity::Energy, _) => Unit::of_energy(&cell::text(unit)),
+                    (_, b"W") => Some(Unit::WATTS),
+                    _ => Unit::of_power(&cell::text(unit)),
+                };
+                self.batch.states_unit[channel as usize] |= unit.is_some();
+                unit.map(|unit| unit.convert(value))
+            }
+            (_, Parsed::Number(value, _)) => Some(value),
+            (Quantity::Power, Parsed::Ambiguous) => refuse!(
+                "{} in {} could have a decimal mark or a thousands separator; say which mark is \
+                 decimal with --decimal point or --decimal comma",
+                quoted(&cell::text(cell)),
+                quoted(&metric.name)
+            ),
+            _ => None,
+        };
+        let value = value.filter(|value| value.is_finite());
+        if value.is_none() && metric.quantity == Quantity::Power && !cell.is_empty() {
+            self.batch.tally.unreadable_cell.get_or_insert_with(|| cell::text(cell));
+        }
+        Ok(value.unwrap_or(f64::NAN))
+    }
+}
+
+/// A value that is not written as a decimal number. A phase's value is a hash of its name.
+fn state(cell: &[u8], quantity: Quantity, phase_names: &mut HashMap<u32, String>) -> Option<f64> {
+    if cell::is_placeholder(cell) {
+        return None;
+    }
+    match (quantity, cell) {
+        (Quantity::ThrottleBit(bit), _) => {
+            let is_on = cell.eq_ignore_ascii_case(b"active")
+                || number::bare(cell).is_some_and(|flag| flag > 0.0);
+            Some(if is_on { f64::from(bit) } else { 0.0 })
+        }
+        (Quantity::ThrottleMask, [b'0', b'x', digits @ ..]) => {
+            u32::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(f64::from)
+        }
+        (Quantity::ThrottleMask, _) => number::bare(cell),
+        _ => {
+            let mut hasher = DefaultHasher::new();
+            cell.hash(&mut hasher);
+            let code = hasher.finish() as u32;
+            if phase_names.len() < MOST_NAMES {
+                phase_names.entry(code).or_insert_with(|| cell::text(cell));
+            }
+            Some(f64::from(code))
+        }
+    }
+}
+
+/// `GPU 0`, `card0` and a spreadsheet's `0.0` are all device `0`.
+fn device_label(cell: &[u8]) -> String {
+    let label = cell::text(cell);
+    let bare =
+        ["GPU ", "card"].iter().find_map(|prefix| label.strip_prefix(prefix)).unwrap_or(&label);
+    let bare = bare.strip_suffix(".0").unwrap_or(bare);
+    if number::is_whole(bare.as_bytes()) { bare.to_owned() } else { label }
+}
