@@ -3,14 +3,12 @@
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
 use wattgate_host::{ChildCommand, ChildStdout};
 use wattgate_live::Session;
 
-use crate::explain;
 use crate::output::Output;
+use crate::{explain, signals};
 
 /// A command that cannot start is logged and recorded, and gives the status to exit with.
 pub fn start(
@@ -29,10 +27,7 @@ pub fn start(
 /// Explains the finished run. Without `--json`, stdout is the command's alone, and no failure here
 /// changes its status.
 pub fn conclude(dir: &Path, output: Output, status: u8) -> ExitCode {
-    // The record is complete, so the analysis of a long one may be interrupted.
-    for signal in [SIGINT, SIGTERM] {
-        let _ = signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()));
-    }
+    signals::stop_catching();
     let explained = explain::analyze_run(dir).and_then(|analysis| {
         explain::leave_report(dir, &analysis.report());
         if output.json { output.print(&analysis) } else { Ok(()) }

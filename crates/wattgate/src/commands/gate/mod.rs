@@ -5,13 +5,12 @@ mod args;
 use std::fmt;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use wattgate_control::policy::PolicySpec;
 use wattgate_gate::{API_KEY_VARIABLE, Gate, GateConfig, Traffic};
@@ -148,11 +147,8 @@ fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool 
     true
 }
 
-/// A long run takes a while to analyse, so from here on a signal ends the process.
 fn leave_report(dir: &Path) -> anyhow::Result<()> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
-    }
+    signals::stop_catching();
     explain::leave_report(dir, &explain::analyze_run(dir)?.report());
     Ok(())
 }
