@@ -130,7 +130,7 @@ fn room(analysis: &Analysis) -> Vec<String> {
     });
     let gain = match freed {
         Some((freed_w, share)) if share >= NOTABLE => {
-            format!(", and is {} ({}) under the nameplate.", power(freed_w), percent(share))
+            format!(", which frees {} ({}) of the nameplate.", power(freed_w), percent(share))
         }
         Some(_) => ". That frees next to nothing: this load uses its nameplate.".to_owned(),
         None => ". Give --nameplate (for each device) to see the headroom.".to_owned(),
@@ -140,8 +140,7 @@ fn room(analysis: &Analysis) -> Vec<String> {
     } else {
         ""
     };
-    let mut advice =
-        vec![format!("A budget of {budget} would have held nothing back{gain}{caution}")];
+    let mut advice = vec![format!("The load fits a budget of {budget} as it is{gain}{caution}")];
     let breaker = analysis.windows.iter().find(|window| window.window_s == BREAKER_WINDOW_S);
     if let Some(peak_w) = breaker.filter(|window| window.resolved).and_then(|window| window.peak_w)
         && peak_w < (1.0 - 2.0 * NOTABLE) * suggested.watts
@@ -152,10 +151,11 @@ fn room(analysis: &Analysis) -> Vec<String> {
             power(peak_w)
         ));
     }
-    if let Some(tighter) = suggested.tighter.iter().rfind(|t| t.energy_above_share < NOTABLE) {
+    let cheap = suggested.tighter.iter().rfind(|tighter| tighter.energy_above_share < NOTABLE);
+    if let Some(tighter) = cheap.filter(|_| analysis.budgets.is_empty()) {
         let budget = Budget { watts: tighter.watts, ..budget };
         advice.push(format!(
-            "Only {} of the energy lay above {}, so pacing could hold that at little cost. Try it without risk: wattgate run --shadow --budget {budget} --out DIR -- CMD",
+            "Only {} of the energy lay above {}, so pacing should hold that at little cost. Try it without risk: wattgate run --shadow --budget {budget} --out DIR -- CMD",
             percent(tighter.energy_above_share),
             power(tighter.watts)
         ));

@@ -1,5 +1,7 @@
 //! The one pass over total power that feeds everything else.
 
+use std::sync::mpsc;
+
 use crate::distribution::Distribution;
 use crate::rolling::{Rolling, Watch};
 use crate::segment::{Segment, higher};
@@ -9,7 +11,8 @@ use crate::windows::BILLING_WINDOW_S;
 
 /// Windows longer than the table's are taken over means this long, which bounds their memory.
 const COARSE_S: f64 = 1.0;
-const SUMS_BETWEEN_PROGRESS: usize = 1 << 18;
+const BATCH: usize = 2048;
+const BATCHES_AHEAD: usize = 16;
 
 pub(crate) struct Pass {
     pub overview: Slots,
@@ -23,29 +26,46 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
-    pub fn run(&mut self, sums: impl Iterator<Item = Sum>, reached: &dyn Fn(f64)) {
+    /// Adding up the devices is half the work, so it has this thread to itself.
+    pub fn run(&mut self, mut sums: impl Iterator<Item = Sum>, reached: &dyn Fn(f64)) {
+        let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+        std::thread::scope(|scope| {
+            scope.spawn(|| self.take(batches));
+            loop {
+                let mut batch = Vec::with_capacity(BATCH);
+                batch.extend(sums.by_ref().take(BATCH));
+                let Some(last) = batch.last() else { break };
+                reached(last.power.end_s);
+                if sender.send(batch).is_err() {
+                    break;
+                }
+            }
+            drop(sender);
+        });
+    }
+
+    fn take(&mut self, batches: mpsc::Receiver<Vec<Sum>>) {
         let is_long: Vec<_> = self.watches.iter().map(|w| w.window_s > BILLING_WINDOW_S).collect();
         let (long, short): (Vec<_>, Vec<_>) =
             self.watches.drain(..).partition(|watch| watch.window_s > BILLING_WINDOW_S);
         let mut long = (!long.is_empty()).then(|| Coarse::new(long));
         let mut short = Rolling::new(short);
-        for (index, Sum { power, whole }) in sums.enumerate() {
-            if index % SUMS_BETWEEN_PROGRESS == 0 {
-                reached(power.start_s);
+        for batch in batches {
+            let whole = || batch.iter().filter(|sum| sum.whole).map(|sum| sum.power);
+            for partial in batch.iter().filter(|sum| !sum.whole) {
+                self.partial_peak_w = higher(self.partial_peak_w, Slot::of(partial.power).max_w);
             }
             // What is known of a partial sum was drawn, and is billed.
-            self.prices.add(power);
-            self.carbon.add(power);
-            if !whole {
-                self.partial_peak_w = higher(self.partial_peak_w, Slot::of(power).max_w);
-                continue;
+            self.prices.extend(batch.iter().map(|sum| sum.power));
+            self.carbon.extend(batch.iter().map(|sum| sum.power));
+            self.overview.extend(whole());
+            self.phases.extend(whole());
+            for power in whole() {
+                self.levels.add(power);
+                short.push(power);
             }
-            self.overview.add(power);
-            self.phases.add(power);
-            self.levels.add(power);
-            short.push(power);
             if let Some(long) = &mut long {
-                long.push(power);
+                whole().for_each(|power| long.push(power));
             }
         }
         let mut short = short.finish().into_iter();

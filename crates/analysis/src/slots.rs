@@ -81,15 +81,29 @@ impl Slots {
         })
     }
 
-    /// Segments must come in order of time.
+    /// Like [`add`](Self::add) for each, and quick while they stay within a slot.
     #[inline]
+    pub fn extend(&mut self, mut segments: impl Iterator<Item = Segment>) {
+        while let Some(slot) = self.slots.get_mut(self.cursor) {
+            let (from_s, to_s) = (self.edges_s[self.cursor], self.edges_s[self.cursor + 1]);
+            let mut sum = *slot;
+            let outside = segments.find(|power| {
+                let is_inside = power.start_s >= from_s && power.end_s <= to_s;
+                if is_inside {
+                    sum = sum.with(Slot::of(*power));
+                }
+                !is_inside
+            });
+            *slot = sum;
+            let Some(power) = outside else { return };
+            self.add(power);
+        }
+    }
+
+    /// Segments must come in order of time.
     pub fn add(&mut self, power: Segment) {
         while let Some(slot) = self.slots.get_mut(self.cursor) {
             let (from_s, to_s) = (self.edges_s[self.cursor], self.edges_s[self.cursor + 1]);
-            if power.start_s >= from_s && power.end_s <= to_s {
-                *slot = slot.with(Slot::of(power));
-                return;
-            }
             let (start_s, end_s) = (higher(power.start_s, from_s), lower(power.end_s, to_s));
             if end_s > start_s {
                 *slot = slot.with(Slot::of(power.part(start_s, end_s)));

@@ -30,9 +30,15 @@ pub struct Section {
 #[serde(tag = "kind", content = "content", rename_all = "snake_case")]
 pub(crate) enum Block {
     Note(String),
-    List(Vec<String>),
+    List(Vec<Item>),
     Table(Table),
     Chart(Chart),
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Item {
+    pub text: String,
+    pub command: Option<String>,
 }
 
 impl Report {
@@ -76,9 +82,14 @@ impl Section {
         self
     }
 
-    /// An empty list is left out.
+    /// An empty list is left out. An item may end in a command, as in `Try: wattgate doctor`,
+    /// which is set on a line of its own so that it can be copied whole.
     pub fn list(mut self, items: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let items: Vec<String> = items.into_iter().map(Into::into).collect();
+        let item = |mut text: String| {
+            let command = text.find(": wattgate ").map(|at| text.split_off(at + 2));
+            Item { text, command }
+        };
+        let items: Vec<Item> = items.into_iter().map(Into::into).map(item).collect();
         self.blocks.extend((!items.is_empty()).then_some(Block::List(items)));
         self
     }

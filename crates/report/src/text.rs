@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::document::Block;
+use crate::document::{Block, Item};
 use crate::{Report, Table};
 
 const WIDTH: usize = 100;
@@ -25,9 +25,7 @@ impl Display for Report {
             for block in &section.blocks {
                 match block {
                     Block::Note(note) => wrap(f, "  ", note)?,
-                    Block::List(items) => {
-                        items.iter().try_for_each(|item| wrap(f, "  - ", item))?
-                    }
+                    Block::List(items) => items.iter().try_for_each(|item| write_item(f, item))?,
                     Block::Table(table) => write_table(f, table)?,
                     Block::Chart(_) => {}
                 }
@@ -66,14 +64,16 @@ fn align(f: &mut Formatter<'_>, rows: &[Vec<String>], flush_right: &[bool]) -> f
     Ok(())
 }
 
-/// A command after a colon goes on a line of its own, so that it can be copied whole.
+fn write_item(f: &mut Formatter<'_>, item: &Item) -> fmt::Result {
+    wrap(f, "  - ", &item.text)?;
+    item.command.iter().try_for_each(|command| writeln!(f, "      {}", printable(command)))
+}
+
 fn wrap(f: &mut Formatter<'_>, first: &str, text: &str) -> fmt::Result {
-    let text = printable(text);
-    let (prose, command) = text.split_at(text.find(": wattgate ").map_or(text.len(), |at| at + 1));
     let indent = " ".repeat(first.len());
     let mut column = first.len();
     f.write_str(first)?;
-    for (index, word) in prose.split_whitespace().enumerate() {
+    for (index, word) in printable(text).split_whitespace().enumerate() {
         let length = word.chars().count();
         if index > 0 && column + 1 + length > WIDTH {
             write!(f, "\n{indent}")?;
@@ -85,5 +85,5 @@ fn wrap(f: &mut Formatter<'_>, first: &str, text: &str) -> fmt::Result {
         f.write_str(word)?;
         column += length;
     }
-    if command.is_empty() { writeln!(f) } else { writeln!(f, "\n{indent} {command}") }
+    writeln!(f)
 }

@@ -11,7 +11,10 @@ pub(crate) use watch::Watch;
 use crate::segment::{SAME_TIME_S, Segment, higher, lower};
 
 const BLOCK: usize = 16;
-const BATCH: usize = 256 * BLOCK;
+/// Old knots are dropped in bulk, since each time moves all the rest.
+const MOST_SPARE_BLOCKS: usize = 1 << 14;
+const BLOCKS_AT_ONCE: usize = 16;
+const BATCH: usize = 16 * BLOCKS_AT_ONCE * BLOCK;
 
 /// A segment, with the first and second integrals of power up to its start.
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +49,11 @@ impl Range {
     const EMPTY: Self = Self { low_w: f64::INFINITY, high_w: f64::NEG_INFINITY };
 
     #[inline]
+    fn over(ranges: &[Self]) -> Self {
+        ranges.iter().copied().fold(Self::EMPTY, Self::with)
+    }
+
+    #[inline]
     fn with(self, other: Self) -> Self {
         Self { low_w: lower(self.low_w, other.low_w), high_w: higher(self.high_w, other.high_w) }
     }
@@ -56,6 +64,13 @@ impl Range {
 struct Mean {
     watts: f64,
     integral_j: f64,
+}
+
+/// How far a window has got: the knot that holds its start, and its mean if that is at hand.
+#[derive(Debug, Clone, Copy)]
+struct Place {
+    tail: usize,
+    mean: Option<Mean>,
 }
 
 /// The recent past of an unbroken stretch of total power.
@@ -111,7 +126,8 @@ impl Rolling {
         let unneeded = self.watches.iter().map(|(_, tail)| tail / BLOCK).min();
         let unneeded = unneeded.unwrap_or(history.ranges.len());
         let mut summed = history.ranges.len() * BLOCK;
-        if 2 * unneeded > history.ranges.len() {
+        let needed = history.ranges.len() - unneeded;
+        if unneeded > (3 * needed).min(MOST_SPARE_BLOCKS).max(needed / 2) {
             history.knots.drain(..unneeded * BLOCK);
             history.ranges.drain(..unneeded);
             self.watches.iter_mut().for_each(|(_, tail)| *tail -= unneeded * BLOCK);
@@ -143,42 +159,58 @@ impl History {
     }
 
     fn scan(&self, first_block: usize, watch: &mut Watch, tail: &mut usize) {
-        let window_s = watch.window_s;
-        let per_window = 1.0 / window_s;
-        let whole_from_s = self.began_s + window_s;
-        let mut previous: Option<Mean> = None;
-        for block in first_block..self.ranges.len() {
-            let first = block * BLOCK;
-            let last = (first + BLOCK).min(self.knots.len()) - 1;
-            let to_s = self.knots[last].power.end_s;
-            if to_s < whole_from_s - SAME_TIME_S {
-                continue;
-            }
-            let from_s = lower(higher(self.knots[first].power.start_s, whole_from_s), to_s);
-            let tail_from = *tail;
-            *tail = self.seek(to_s - window_s, (tail_from + BLOCK).min(last));
-            let now = self.knots[last].integrals_at_end();
-            let then = self.knots[*tail].integrals_at(to_s - window_s);
-            let after = Mean {
-                watts: (now.0 - then.0) * per_window,
-                integral_j: (now.1 - then.1) * per_window,
-            };
-            if let Some(before) = previous.replace(after) {
-                let entering = self.ranges[block];
-                let leaving = (tail_from / BLOCK..=*tail / BLOCK)
-                    .fold(Range::EMPTY, |range, block| range.with(self.ranges[block]));
-                let share = (to_s - from_s) * per_window;
-                let rise_w = share * higher(entering.high_w - leaving.low_w, 0.0);
-                let fall_w = share * higher(leaving.high_w - entering.low_w, 0.0);
-                let low_w = higher(before.watts - fall_w, after.watts - rise_w);
-                let high_w = lower(before.watts + rise_w, after.watts + fall_w);
-                let integral_j = after.integral_j - before.integral_j;
-                if watch.settle_by_bounds(from_s, to_s, low_w, high_w, integral_j) {
-                    continue;
-                }
-            }
-            self.solve(from_s, to_s, self.seek(from_s, first).max(first), tail_from, watch);
+        let mut place = Place { tail: *tail, mean: None };
+        for first in (first_block..self.ranges.len()).step_by(BLOCKS_AT_ONCE) {
+            let end = (first + BLOCKS_AT_ONCE).min(self.ranges.len());
+            self.cover(first, end, watch, &mut place);
         }
+        *tail = place.tail;
+    }
+
+    /// Accounts for the blocks from `first` up to `end`: whole if bounds allow, else in quarters.
+    fn cover(&self, first: usize, end: usize, watch: &mut Watch, place: &mut Place) {
+        let window_s = watch.window_s;
+        let (head, last) = (first * BLOCK, (end * BLOCK).min(self.knots.len()) - 1);
+        let (whole_from_s, to_s) = (self.began_s + window_s, self.knots[last].power.end_s);
+        if to_s < whole_from_s - SAME_TIME_S {
+            return;
+        }
+        let from_s = lower(higher(self.knots[head].power.start_s, whole_from_s), to_s);
+        let tail = self.seek(to_s - window_s, (place.tail + last + 1 - head).min(last));
+        let now = self.knots[last].integrals_at_end();
+        let then = self.knots[tail].integrals_at(to_s - window_s);
+        let per_window = 1.0 / window_s;
+        let after = Mean {
+            watts: (now.0 - then.0) * per_window,
+            integral_j: (now.1 - then.1) * per_window,
+        };
+        let settled = place.mean.is_some_and(|before| {
+            let entering = Range::over(&self.ranges[first..end]);
+            let leaving = Range::over(&self.ranges[place.tail.min(tail) / BLOCK..=tail / BLOCK]);
+            let share = (to_s - from_s) * per_window;
+            let rise_w = share * higher(entering.high_w - leaving.low_w, 0.0);
+            let fall_w = share * higher(leaving.high_w - entering.low_w, 0.0);
+            let mut low_w = higher(before.watts - fall_w, after.watts - rise_w);
+            let mut high_w = lower(before.watts + rise_w, after.watts + fall_w);
+            if tail >= head {
+                // A window this short sees nothing but the power in these blocks.
+                let seen = entering.with(leaving);
+                (low_w, high_w) = (higher(low_w, seen.low_w), lower(high_w, seen.high_w));
+            }
+            let integral_j = after.integral_j - before.integral_j;
+            watch.settle_by_bounds(from_s, to_s, low_w, high_w, integral_j)
+        });
+        if !settled && end - first > 1 {
+            let size = (end - first).div_ceil(4);
+            for part in (first..end).step_by(size) {
+                self.cover(part, (part + size).min(end), watch, place);
+            }
+            return;
+        }
+        if !settled {
+            self.solve(from_s, to_s, self.seek(from_s, head).max(head), place.tail, watch);
+        }
+        *place = Place { tail, mean: Some(after) };
     }
 
     /// The knot that holds `t_s`, searched for from a guess.
