@@ -21,6 +21,10 @@ use crate::{
 };
 
 const MOST_OVERVIEW_SLOTS: usize = 1 << 17;
+/// Beyond this, devices that are read a few milliseconds apart would cost the windows more time
+/// than all the rest of the analysis.
+const MOST_UNTHINNED_READINGS: usize = 1_000_000;
+const PIECES_A_WINDOW: f64 = 20.0;
 const SENSOR_AVERAGE_S: f64 = 1.0;
 const J_PER_MWH: f64 = 3.6e9;
 
@@ -145,8 +149,13 @@ fn prepare(
     let rate_slots = |rate: &Option<_>| {
         cost::slots_for(rate.as_ref().filter(|_| extent.is_some()), &trace.clock, (start_s, end_s))
     };
+    let watches: Vec<Watch> = table.chain(budgets).collect();
+    let readings: usize = trace.counted().map(|device| device.power.len()).sum();
+    let shortest_s = watches.iter().map(|watch| watch.window_s).fold(f64::MAX, f64::min);
+    let piece_s = (shortest_s / PIECES_A_WINDOW).min(finest_s / 2.0);
     Ok(Pass {
-        watches: table.chain(budgets).collect(),
+        watches,
+        piece_s: if readings > MOST_UNTHINNED_READINGS { piece_s } else { 0.0 },
         overview,
         phases: phases::slots_for(&trace.phases, start_s, end_s),
         prices: rate_slots(&options.tariff.price)?,

@@ -123,9 +123,9 @@ fn counters(devices: &[DeviceStats]) -> Vec<String> {
         match device.counter {
             Verdict::Unjudged => {}
             Verdict::Unreliable { counted_j } => unreliable.push((device, counted_j)),
-            Verdict::Sound { correction_j, across_gaps_s, faulty_s } => {
+            Verdict::Sound { correction_j, across_gaps_s, faulty_s, .. } => {
                 let differs = correction_j.abs() > 0.01 * device.integral_j;
-                corrected.extend(differs.then_some((device, device.integral_j + correction_j)));
+                corrected.extend(differs.then_some((device, device.energy_j.unwrap_or(0.0))));
                 patched.extend((faulty_s > 0.0).then_some((device, faulty_s)));
                 bridged.extend((across_gaps_s > 0.0).then_some((device, across_gaps_s)));
             }

@@ -24,8 +24,9 @@ pub(crate) enum Verdict {
         counted_j: f64,
     },
     Sound {
-        /// What the counter saw beyond the integral.
+        /// What the counter saw beyond the integral, beside the readings and in their gaps.
         correction_j: f64,
+        gap_correction_j: f64,
         /// Time without readings that the counter covers.
         across_gaps_s: f64,
         /// Time in which it fell, froze or jumped, and the integral stands in.
@@ -127,7 +128,8 @@ pub(crate) fn judge(
         Verdict::Unjudged
     } else if blocks.agree() {
         Verdict::Sound {
-            correction_j: blocks.counted_j - blocks.integrated_j + blocks.gap_correction_j,
+            correction_j: blocks.counted_j - blocks.integrated_j,
+            gap_correction_j: blocks.gap_correction_j,
             across_gaps_s: blocks.across_gaps_s,
             faulty_s: blocks.faulty_s,
         }

@@ -110,8 +110,8 @@ impl DeviceStats {
             counter::judge(counts, Segments::of(&device.power, interval_s), max_w)
         });
         let (energy_j, basis) = match counter {
-            Verdict::Sound { correction_j, .. } => {
-                (integral_j + correction_j, EnergyBasis::Counter)
+            Verdict::Sound { correction_j, gap_correction_j, .. } => {
+                (integral_j + correction_j + gap_correction_j, EnergyBasis::Counter)
             }
             _ => (integral_j, EnergyBasis::Integral),
         };

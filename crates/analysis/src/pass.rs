@@ -3,14 +3,14 @@
 use std::sync::mpsc;
 
 use crate::distribution::Distribution;
-use crate::rolling::{Rolling, Watch};
-use crate::segment::{Segment, higher};
+use crate::rolling::{Thinned, Watch};
+use crate::segment::higher;
 use crate::slots::{Slot, Slots};
 use crate::total::Sum;
 use crate::windows::BILLING_WINDOW_S;
 
-/// Windows longer than the table's are taken over means this long, which bounds their memory.
-const COARSE_S: f64 = 1.0;
+/// Windows longer than the table's are taken over pieces this long, which bounds their memory.
+const LONG_WINDOW_PIECE_S: f64 = 1.0;
 const BATCH: usize = 2048;
 const BATCHES_AHEAD: usize = 16;
 
@@ -23,6 +23,8 @@ pub(crate) struct Pass {
     /// The highest sum seen while a device had no readings.
     pub partial_peak_w: f64,
     pub watches: Vec<Watch>,
+    /// Segments are joined up to this length for the other windows.
+    pub piece_s: f64,
 }
 
 impl Pass {
@@ -48,8 +50,8 @@ impl Pass {
         let is_long: Vec<_> = self.watches.iter().map(|w| w.window_s > BILLING_WINDOW_S).collect();
         let (long, short): (Vec<_>, Vec<_>) =
             self.watches.drain(..).partition(|watch| watch.window_s > BILLING_WINDOW_S);
-        let mut long = (!long.is_empty()).then(|| Coarse::new(long));
-        let mut short = Rolling::new(short);
+        let mut long = (!long.is_empty()).then(|| Thinned::new(long, LONG_WINDOW_PIECE_S));
+        let mut short = Thinned::new(short, self.piece_s);
         for batch in batches {
             let whole = || batch.iter().filter(|sum| sum.whole).map(|sum| sum.power);
             for partial in batch.iter().filter(|sum| !sum.whole) {
@@ -69,47 +71,8 @@ impl Pass {
             }
         }
         let mut short = short.finish().into_iter();
-        let mut long = long.map(Coarse::finish).unwrap_or_default().into_iter();
+        let mut long = long.map(Thinned::finish).unwrap_or_default().into_iter();
         let next = |is_long| if is_long { long.next() } else { short.next() };
         self.watches = is_long.into_iter().filter_map(next).collect();
-    }
-}
-
-struct Coarse {
-    rolling: Rolling,
-    start_s: f64,
-    end_s: f64,
-    energy_j: f64,
-}
-
-impl Coarse {
-    fn new(watches: Vec<Watch>) -> Self {
-        Self { rolling: Rolling::new(watches), start_s: f64::MIN, end_s: f64::MIN, energy_j: 0.0 }
-    }
-
-    fn push(&mut self, power: Segment) {
-        if power.start_s != self.end_s || power.end_s - self.start_s > COARSE_S {
-            self.flush();
-            (self.start_s, self.energy_j) = (power.start_s, 0.0);
-        }
-        self.end_s = power.end_s;
-        if power.length_s() > COARSE_S {
-            self.rolling.push(power);
-            self.start_s = power.end_s;
-        } else {
-            self.energy_j += power.energy_j();
-        }
-    }
-
-    fn flush(&mut self) {
-        if self.end_s > self.start_s {
-            let mean_w = self.energy_j / (self.end_s - self.start_s);
-            self.rolling.push(Segment::flat(self.start_s, self.end_s, mean_w));
-        }
-    }
-
-    fn finish(mut self) -> Vec<Watch> {
-        self.flush();
-        self.rolling.finish()
     }
 }

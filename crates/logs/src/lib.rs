@@ -26,6 +26,7 @@ mod input;
 mod limits;
 mod names;
 mod options;
+pub mod rates;
 mod read;
 mod resolve;
 mod series;

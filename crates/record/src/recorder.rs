@@ -18,6 +18,7 @@ const SYNC_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// For each stream: over ten minutes of eight devices at the usual interval.
 const MOST_QUEUED_ROWS: usize = 65_536;
+const MOST_WAITING_EVENTS: usize = 1024;
 
 /// How writing has gone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -79,6 +80,7 @@ impl Recorder {
             decisions: Stream::new(&dir, folder::DECISIONS),
             events: Stream::new(&dir, folder::EVENTS),
             dir: dir.clone(),
+            waiting_events: Vec::new(),
             reported_drops: 0,
         };
         // A full disk must not keep a service from starting; the writer tries again.
@@ -188,6 +190,7 @@ struct Writer {
     samples: Stream,
     decisions: Stream,
     events: Stream,
+    waiting_events: Vec<Event>,
     reported_drops: u64,
 }
 
@@ -204,7 +207,7 @@ impl Writer {
             drop(queue);
 
             let tried = !(batch.samples.is_empty() && batch.decisions.is_empty());
-            let (lost, mut outcome) = self.write(batch);
+            let (lost, mut outcome) = self.write(batch, finished);
             if outcome.is_ok() && (tried || finished) {
                 outcome = self.report_drops(latest_s, dropped);
             }
@@ -230,17 +233,24 @@ impl Writer {
     }
 
     /// Returns the number of rows lost, and the first error.
-    fn write(&mut self, mut batch: Batch) -> (u64, io::Result<()>) {
+    fn write(&mut self, mut batch: Batch, is_last: bool) -> (u64, io::Result<()>) {
         batch.samples.iter_mut().for_each(Sample::round);
+        let manifest = self.write_manifest();
+        // Events are few and tell what went wrong, so they wait for the disk to recover.
+        self.waiting_events.append(&mut batch.events);
+        let events = self.events.append(&self.waiting_events);
+        let kept = if events.is_ok() || is_last { 0 } else { MOST_WAITING_EVENTS };
+        let events_gone = self.waiting_events.len().saturating_sub(kept);
+        self.waiting_events.truncate(kept);
         let outcomes = [
-            (0, self.write_manifest()),
-            (batch.events.len(), self.events.append(&batch.events)),
+            (0, manifest),
+            (events_gone, events),
             (batch.samples.len(), self.samples.append(&batch.samples)),
             (batch.decisions.len(), self.decisions.append(&batch.decisions)),
         ];
-        let lost =
-            outcomes.iter().filter(|(_, outcome)| outcome.is_err()).map(|(rows, _)| *rows as u64);
-        (lost.sum(), outcomes.into_iter().try_for_each(|(_, outcome)| outcome))
+        let failed = outcomes.iter().filter(|(_, outcome)| outcome.is_err());
+        let lost = failed.map(|(rows, _)| *rows as u64).sum();
+        (lost, outcomes.into_iter().try_for_each(|(_, outcome)| outcome))
     }
 
     fn write_manifest(&mut self) -> io::Result<()> {

@@ -95,6 +95,8 @@ fn rows_that_cannot_be_written_are_counted_and_writing_resumes() {
     let recorder = start(&out);
     fs::rename(&out, &away).unwrap();
     (1..=3).for_each(|second| recorder.sample(sample(second)));
+    let phase = EventKind::Phase { name: "update".into() };
+    recorder.event(3.0, phase.clone());
     let health = recorder.flush();
     assert_eq!(health.dropped_rows, 3);
     assert!(health.problem.unwrap().contains("cannot write the record"));
@@ -103,8 +105,8 @@ fn rows_that_cannot_be_written_are_counted_and_writing_resumes() {
     recorder.sample(sample(4));
     assert_eq!(recorder.finish().problem, None);
     assert_eq!(samples(&out), [sample(4)]);
-    let event = Record::open(&out).unwrap().events().next().unwrap().unwrap();
-    assert_eq!(event.kind, EventKind::DroppedRows { count: 3 });
+    let events: Vec<_> = Record::open(&out).unwrap().events().map(|e| e.unwrap().kind).collect();
+    assert_eq!(events, [phase, EventKind::DroppedRows { count: 3 }]);
 }
 
 #[test]

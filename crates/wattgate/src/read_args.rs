@@ -99,7 +99,7 @@ impl ReadArgs {
     }
 }
 
-fn parse_timezone(text: &str) -> Result<TimeZone, String> {
+pub fn parse_timezone(text: &str) -> Result<TimeZone, String> {
     let zone = match text {
         "local" => TimeZone::try_system(),
         "Z" | "UTC" | "utc" => Ok(TimeZone::UTC),

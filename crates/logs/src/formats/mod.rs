@@ -1,6 +1,6 @@
 //! Recognises a file by its content and hands it to the reader for that shape.
 
-mod delimited;
+pub(crate) mod delimited;
 mod exposition;
 mod json;
 mod outline;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use wattgate_analysis::analyze;
 
-use crate::explain::{self, AnalysisArgs};
+use crate::explain::{self, AnalysisArgs, Export, TariffArgs};
 use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
@@ -17,8 +17,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Write the tidy trace to this .csv or .parquet file
-    #[arg(long, value_name = "FILE")]
-    export: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = Export::parse)]
+    export: Option<Export>,
     /// Tokens made over the whole log, for energy per token [default: a run's own count]
     #[arg(long, value_name = "N")]
     tokens: Option<u64>,
@@ -26,13 +26,20 @@ pub struct Args {
     output: Output,
     #[command(flatten)]
     analysis: AnalysisArgs,
+    #[command(flatten)]
+    tariff: TariffArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    for output in args.html.iter().chain(&args.export) {
-        explain::check_output(output, &args.paths)?;
+    let inputs: Vec<_> = args.paths.iter().cloned().chain(args.tariff.files()).collect();
+    for output in args.html.iter().chain(args.export.iter().map(|export| &export.path)) {
+        explain::check_output(output, &inputs)?;
     }
-    let (trace, mut options) = args.analysis.load(&args.paths)?;
+    let (tariff, mut warnings) = args.tariff.tariff()?;
+    let (mut trace, mut options) = args.analysis.load(&args.paths)?;
+    args.tariff.apply_start(&mut trace);
+    trace.warnings.append(&mut warnings);
+    options.tariff = tariff;
     options.tokens = args.tokens.or(options.tokens);
     let analysis =
         explain::with_progress("analysing", |progress| analyze(&trace, &options, progress))?;
@@ -40,8 +47,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if let Some(path) = &args.html {
         explain::write_report(path, &analysis.report())?;
     }
-    if let Some(path) = &args.export {
-        explain::export(&trace, path)?;
+    if let Some(export) = &args.export {
+        export.write(&trace)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ mod args;
 mod export;
 mod files;
 mod record;
+mod tariff;
 
 use std::path::{Path, PathBuf};
 
@@ -12,8 +13,9 @@ use wattgate_record::Record;
 use wattgate_report::Report;
 
 pub use args::{AnalysisArgs, with_progress};
-pub use export::export;
+pub use export::Export;
 pub use files::check_output;
+pub use tariff::TariffArgs;
 
 const REPORT: &str = "report.html";
 

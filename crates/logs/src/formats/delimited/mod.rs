@@ -4,7 +4,7 @@ mod header;
 mod headerless;
 mod parallel;
 mod shape;
-mod split;
+pub(crate) mod split;
 
 use std::collections::HashSet;
 

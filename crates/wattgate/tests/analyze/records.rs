@@ -1,0 +1,123 @@
+//! Run folders.
+
+use std::fs;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use wattgate_control::meter::{Basis, PowerSpan};
+use wattgate_control::{Device, Provenance, Scope};
+use wattgate_record::{EventKind, Manifest, Recorder, Sample, Totals};
+
+use crate::{assert_near, assert_warns, json, wattgate};
+
+/// Two devices for `seconds`, at `watts` each and twice that in every other second.
+fn record(out: &Path, start_s: i64, seconds: u32, watts: f64) -> Recorder {
+    let device = |id: &str| Device {
+        id: id.to_owned(),
+        name: "Test GPU".to_owned(),
+        scope: Scope::Board,
+        provenance: Provenance::Simulated,
+        limit_w: Some(700.0),
+    };
+    let mut manifest = Manifest::new("record", "test", 0.1, vec![device("a"), device("b")]);
+    manifest.started_at = Timestamp::from_second(start_s).unwrap();
+    manifest.budgets = vec!["300W@1s".parse().unwrap()];
+    let recorder = Recorder::create(out, &manifest).unwrap();
+    for tenth in 0..10 * seconds {
+        let [start_s, end_s] = [tenth, tenth + 1].map(|tenth| f64::from(tenth) / 10.0);
+        let mean_w = watts * f64::from(1 + tenth / 10 % 2);
+        let span =
+            PowerSpan { start_s, end_s, mean_w, averaged_over_s: 0.0, basis: Basis::Counter };
+        (0..2).for_each(|device| recorder.sample(Sample::new(end_s, device, Some(span))));
+    }
+    recorder
+}
+
+fn end(recorder: Recorder, t_s: f64, tokens: u64) {
+    recorder.event(t_s, EventKind::End(Totals { tokens: Some(tokens), ..Totals::default() }));
+}
+
+#[test]
+fn a_record_is_judged_by_its_own_budget_unless_given_another() {
+    let dir = tempfile::tempdir().unwrap();
+    end(record(dir.path(), 0, 20, 100.0), 20.0, 3000);
+    let result = json(dir.path(), "analyze .");
+    for (key, expected) in [
+        ("/duration_s", 20.0),
+        ("/energy_j", 6000.0),
+        ("/mean_w", 300.0),
+        ("/peak_w", 400.0),
+        ("/peak_to_average", 4.0 / 3.0),
+        ("/energy_per_token_j", 2.0),
+        ("/devices/1/samples", 200.0),
+        ("/devices/1/mean_w", 150.0),
+        ("/devices/1/max_w", 200.0),
+        ("/windows/2/window_s", 10.0),
+        ("/windows/2/peak_w", 300.0),
+        ("/budgets/0/watts", 300.0),
+        ("/budgets/0/violation_share", 0.5),
+        ("/budgets/0/excess_j", 475.0),
+        ("/headroom/headroom_w", 1000.0),
+    ] {
+        assert_near(result.pointer(key).unwrap(), expected);
+    }
+    assert_eq!(result["provenance"], "simulated");
+    assert_eq!(result["warnings"], Value::Array(vec![]));
+    assert_eq!(json(dir.path(), "analyze . --budget 1kW")["budgets"][0]["holding"], true);
+    assert_near(&json(dir.path(), "analyze . --devices b")["energy_j"], 3000.0);
+}
+
+#[test]
+fn a_killed_run_is_read_up_to_its_torn_line() {
+    let dir = tempfile::tempdir().unwrap();
+    drop(record(dir.path(), 0, 2, 100.0));
+    let file = dir.path().join("samples-000001.jsonl");
+    let text = fs::read(&file).unwrap();
+    fs::write(&file, &text[..text.len() - 20]).unwrap();
+    let result = json(dir.path(), "analyze .");
+    assert_near(&result["energy_j"], 580.0);
+    assert_warns(&result, "torn last line");
+    assert_warns(&result, "was killed");
+}
+
+#[test]
+fn a_run_that_ended_at_once_has_a_result_without_figures() {
+    let dir = tempfile::tempdir().unwrap();
+    end(record(dir.path(), 0, 0, 100.0), 0.01, 0);
+    let result = json(dir.path(), "analyze . --html report.html");
+    assert_eq!(
+        (&result["energy_j"], &result["budgets"][0]["holding"]),
+        (&Value::Null, &Value::Null)
+    );
+    assert_warns(&result, "ended before");
+}
+
+#[test]
+fn after_a_restart_the_folder_means_its_latest_run() {
+    let dir = tempfile::tempdir().unwrap();
+    end(record(dir.path(), 0, 20, 100.0), 20.0, 10);
+    end(record(dir.path(), 100, 20, 200.0), 20.0, 20);
+    let latest = json(dir.path(), "analyze .");
+    assert_near(&latest["energy_j"], 12_000.0);
+    assert_warns(&latest, "holds 2 runs");
+    assert_near(&json(dir.path(), "analyze manifest.json")["energy_j"], 6000.0);
+
+    let all = json(dir.path(), "analyze . --all-runs");
+    assert_near(&all["energy_j"], 18_000.0);
+    assert_near(&all["peak_w"], 800.0);
+    assert_eq!(all["tokens"], 30);
+}
+
+#[test]
+fn runs_are_compared_per_token() {
+    let dir = tempfile::tempdir().unwrap();
+    end(record(&dir.path().join("free"), 0, 20, 100.0), 20.0, 1000);
+    end(record(&dir.path().join("held"), 0, 20, 80.0), 20.0, 500);
+    let result = json(dir.path(), "compare free held");
+    assert_eq!(result["runs"][1]["name"], "held");
+    assert_near(&result["runs"][1]["energy_j"], 4800.0);
+    assert_near(&result["runs"][1]["changes"]["energy_per_work"]["value"], 0.6);
+    let text = String::from_utf8(wattgate(dir.path(), "compare free held").stdout).unwrap();
+    assert!(text.starts_with("Against free, held has") && text.contains("simulated"), "{text}");
+}
