@@ -6,7 +6,7 @@ pub mod time;
 pub mod unit;
 
 /// Without surrounding spaces and control characters, such as the NULs that a crash leaves.
-#[inline]
+#[inline(always)]
 pub fn trim(mut cell: &[u8]) -> &[u8] {
     while let [..=b' ', rest @ ..] = cell {
         cell = rest;

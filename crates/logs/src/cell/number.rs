@@ -58,6 +58,28 @@ pub fn parse(cell: &[u8], marks: Marks) -> Parsed<'_> {
     parse_unusual(cell, marks)
 }
 
+/// Digits with at most one decimal point, then a space and `suffix` if there is one.
+#[inline(always)]
+pub fn plain(cell: &[u8], suffix: Option<u8>) -> Option<f64> {
+    let number = match (suffix, cell) {
+        (None, _) => cell,
+        (Some(suffix), [number @ .., b' ', last]) if *last == suffix => number,
+        _ => return None,
+    };
+    let (mut digits, mut decimals) = (0_i64, None);
+    if number.len() > 15 || !number.first()?.is_ascii_digit() {
+        return None;
+    }
+    for (at, &byte) in number.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if decimals.is_none() => decimals = Some(number.len() - at - 1),
+            _ => return None,
+        }
+    }
+    Some(decimals.map_or(digits as f64, |decimals| digits as f64 / POWERS_OF_TEN[decimals]))
+}
+
 /// The value of a cell that is a number and nothing else, in any notation.
 pub fn bare(cell: &[u8]) -> Option<f64> {
     match parse(cell, Marks::PointLikely) {

@@ -98,6 +98,9 @@ pub fn parse(cell: &[u8], order: Option<DateOrder>) -> Option<Stamp> {
     if cell.len() < 4 || cell.len() > 64 {
         return None;
     }
+    if let Some(padded) = with_two_digit_fields(cell) {
+        return parse(&padded, order).map(|stamp| Stamp { seconds_at: None, ..stamp });
+    }
     let mut parts = Parts::default();
     let mut at = 0;
     while let Some(&byte) = cell.get(at) {
@@ -121,12 +124,23 @@ pub fn parse(cell: &[u8], order: Option<DateOrder>) -> Option<Stamp> {
     parts.finish(order)
 }
 
+/// Writes `9:5:7.25` as `9:05:07.25`; `None` when nothing is to be done.
+fn with_two_digit_fields(cell: &[u8]) -> Option<Vec<u8>> {
+    let colons: Vec<_> = memchr::memchr_iter(b':', cell).collect();
+    let is_short = |colon: &&usize| digits(&cell[**colon + 1..]).len() == 1;
+    let colon = colons.iter().find(is_short).filter(|_| colons.len() == 2)?;
+    Some([&cell[..=*colon], b"0", &cell[colon + 1..]].concat())
+}
+
 /// Reads `SS` or `SS.ffffff`; returns microseconds and the length read.
-#[inline]
+#[inline(always)]
 pub fn seconds(text: &[u8]) -> Option<(i64, usize)> {
     let [tens @ b'0'..=b'6', ones @ b'0'..=b'9', rest @ ..] = text else { return None };
     let whole_us = i64::from((tens - b'0') * 10 + (ones - b'0')) * SECOND_US;
     match rest {
+        [b'.', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9'] => {
+            Some((whole_us + value(&[*a, *b, *c]) * 1000, 6))
+        }
         [b'.' | b',' | b':', b'0'..=b'9', ..] => {
             let fraction = digits(&rest[1..]);
             Some((whole_us + fraction_us(fraction), 3 + fraction.len()))

@@ -105,6 +105,7 @@ impl TimeReader {
                 return Self { doubt, ..Self::new(Notation::SerialDays, Epoch::Local) };
             }
             _ if typical.abs() >= PLAUSIBLE_EPOCH_S.end => (Seconds, Some(Doubt::UnitUnknown)),
+            _ if step >= 1e5 => (Seconds, Some(Doubt::UnitUnknown)),
             _ => (Seconds, (step >= 10.0).then_some(Doubt::TakenForSeconds)),
         };
         let epoch = if is_epoch(unit) { Epoch::Utc } else { Epoch::Start };
@@ -128,11 +129,12 @@ impl TimeReader {
     }
 
     /// Microseconds from [`Self::epoch`].
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, cell: &[u8]) -> Option<i64> {
         // Most rows fall in the same minute as the row before.
         if !self.before.is_empty()
-            && let Some(rest) = cell.strip_prefix(&self.before[..])
+            && let Some((start, rest)) = cell.split_at_checked(self.before.len())
+            && is_same(start, &self.before)
             && let Some((seconds_us, len)) = stamp::seconds(rest)
             && rest.len() - len == self.after.len()
             && (self.after.is_empty() || rest[len..] == self.after)
@@ -174,6 +176,16 @@ impl TimeReader {
             }
         };
         (us.unsigned_abs() < FURTHEST_US as u64 / 2).then_some(us)
+    }
+}
+
+/// For equal lengths. A date and a minute are compared as two overlapping words, without a call.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    if (16..=32).contains(&a.len()) {
+        a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk()
+    } else {
+        a == b
     }
 }
 

@@ -18,6 +18,7 @@ impl Unit {
     pub const MEGAWATTS: Self = Self::new("MW", 1e6, 1.0);
     /// Corrects values that were converted as `MW` but meant `mW`.
     pub const MEGAWATT_AS_MILLIWATT: Self = Self::new("mW", 1.0, 1e9);
+    pub const PERCENT: Self = Self::new("%", 1.0, 100.0);
     pub const MILLIJOULES: Self = Self::new("mJ", 1.0, 1e3);
 
     const fn new(name: &'static str, times: f64, over: f64) -> Self {

@@ -46,7 +46,7 @@ pub fn series_fields(name: &str, labels: &[Field]) -> Vec<Field> {
     ];
     fields
         .into_iter()
-        .filter(|(_, value)| !value.is_empty())
+        .filter(|(name, value)| *name == "slice" || !value.is_empty())
         .map(|(name, value)| (name.to_owned(), value))
         .collect()
 }

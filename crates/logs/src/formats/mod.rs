@@ -134,8 +134,11 @@ fn stamp_line(line: &str) -> Option<&str> {
         .unwrap_or(line)
         .trim();
     let is_epoch = cell::number::bare(line.as_bytes()).is_some_and(|count| count > 9e8);
-    (is_epoch || line.contains(':') && stamp::parse(line.as_bytes(), None).is_some())
-        .then_some(line)
+    // `10:00:00 1 25 43` is a row of a table, not a time and a date.
+    let numbers = line.split(' ').filter(|word| cell::number::is_whole(word.as_bytes()));
+    let is_text =
+        line.contains(':') && numbers.count() < 3 && stamp::parse(line.as_bytes(), None).is_some();
+    (is_epoch || is_text).then_some(line)
 }
 
 /// Counts the bytes since the last reading, to give up on a file that has stopped being a log.

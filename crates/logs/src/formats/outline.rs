@@ -126,7 +126,8 @@ fn rocm_prefix(line: &str) -> (Option<&str>, &str) {
 /// `Label : value`, or the first two cells of `Label | value | ok`.
 fn labelled(line: &str) -> Option<(&str, &str)> {
     let (label, rest) = if line.contains('|') {
-        line.trim_start_matches('|').split_once('|')?
+        let (label, rest) = line.trim_start_matches('|').split_once('|')?;
+        (label, rest.split('|').find(|cell| cell.trim_end().ends_with(" Watts")).unwrap_or(rest))
     } else {
         line.split_once(": ")
             .or_else(|| line.split_once(":\t"))

@@ -81,6 +81,9 @@ fn daemon_record(line: &str) -> Option<Vec<Field>> {
 /// The longest start of the line that is a time, and the rest.
 fn leading_time(line: &str) -> Option<(&str, &str)> {
     let line = line.trim_start();
+    let labels = ["Timestamp:", "timestamp:", "Time:", "time:", "Date:"];
+    let line =
+        labels.iter().find_map(|label| line.strip_prefix(label)).unwrap_or(line).trim_start();
     let ends =
         line.char_indices().take(48).filter(|(_, c)| " ,;|]\t".contains(*c)).map(|(at, _)| at);
     let is_time = |text: &str| {

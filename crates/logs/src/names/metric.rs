@@ -89,7 +89,7 @@ const NOT_A_READING: &str = "percent pct ratio factor pf state status management
     apparent va var kva kvar min minimum max maximum peak std stddev variance per efficiency \
     throttle throttled violation viol reason reasons slowdown brake braking inforom capacity \
     allocated available requested default threshold target predicted forecast budget setpoint \
-    headroom count samples duration interval time timestamp voltage volts v mv amps ma temp \
+    headroom count samples duration interval time timestamp voltage volts amps temp \
     temperature smoothing smoothed profile profiles rated rating nameplate idle baseline delta diff \
     error range ranges capping cost price object exception correction enabled id median cumulative \
     normalized norm scope source";
@@ -200,13 +200,13 @@ impl Covers {
         if words.has("vdd vin vddq pom") {
             // A Jetson's rails lie side by side, whatever they feed.
             if words.has("vddq") { Self::Part } else { Self::Unsaid }
-        } else if words.has("memory mem dram ram vram hbm ddr core cores uncore soc module process proc fan fans disk output out ane pp") {
+        } else if words.has("memory mem dram ram vram hbm ddr core cores uncore soc module process proc fan fans disk output out ane pp tile chip pcie pin src nvvdd") {
             Self::Part
         } else if words.has("cpu cpus rapl processor") || words.has("package pkg") && !words.has("gpu graphics") {
             Self::Cpu
         } else if words.has("total sum all overall combined aggregate tot gesamt") {
             Self::Total
-        } else if words.has("gpu gpus card nvidia nvml dcgm graphics gfx npu") {
+        } else if words.has("gpu gpus card board nvidia nvml dcgm graphics gfx npu") && !words.has("node system sys") || words.has("gpu gpus") {
             Self::Gpu
         } else if words.has("node system sys server chassis host wall pdu outlet psu ipmi bmc dcmi redfish platform rack ups") {
             Self::Node
@@ -240,8 +240,9 @@ fn quantity(words: &Words, own: &str) -> Option<Quantity> {
     } else if is_energy && words.power_unit.is_none() {
         (!words.has("per max range price cost delta")).then_some(Quantity::Energy)
     } else if speaks_of_power(words) {
-        let in_amps = words.has("current") && joined.ends_with('a');
-        (!words.has(NOT_A_READING) && words.energy_unit.is_none() && !in_amps)
+        let unit = words.all.last().map_or("", String::as_str);
+        let is_electrical = among(unit, "v mv ma") || unit == "a" && words.has("current");
+        (!words.has(NOT_A_READING) && words.energy_unit.is_none() && !is_electrical)
             .then_some(Quantity::Power)
     } else if words.has("tokens") {
         match words.has("s sec second") {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::values::is_sentinel;
 use crate::ReadingKind;
 use crate::cell::number;
 use crate::collect::Channel;
 use crate::error::{listed, quoted};
-use crate::names::{Certainty, Covers, Words, among};
+use crate::names::{Certainty, Covers, PATH_SEPARATOR, Words, among};
 
 const POINTS_COMPARED: usize = 500;
 
@@ -53,7 +54,7 @@ impl<'a> Candidate<'a> {
 pub fn choose<'a>(channels: &[&'a Channel]) -> Choice<'a> {
     let mut choice = Choice::default();
     choice.gather(channels);
-    let is_live = |candidate: &&Candidate| candidate.main().max != 0.0;
+    let is_live = |candidate: &&Candidate| !is_dead(candidate.main());
     let certainty = |candidate: &Candidate| candidate.main().metric.certainty;
     let is_chosen = choice.kept.iter().any(|candidate| certainty(candidate) == Certainty::Chosen);
     let surest = if is_chosen {
@@ -61,7 +62,15 @@ pub fn choose<'a>(channels: &[&'a Channel]) -> Choice<'a> {
     } else {
         choice.kept.iter().filter(is_live).map(certainty).max()
     };
-    choice.leave_out("is not the main reading", false, |candidate| {
+    // A report is full of other watts; a table's columns were each put there on purpose.
+    let is_notable = |candidate: &Candidate| {
+        let name = &candidate.main().metric.name;
+        certainty(candidate) == Certainty::Named
+            && candidate.covers != Covers::Part
+            && !name.contains(PATH_SEPARATOR)
+    };
+    let is_worth_a_warning = surest == Some(Certainty::Known) && choice.kept.iter().any(is_notable);
+    choice.leave_out("is not the main reading", is_worth_a_warning, |candidate| {
         Some(certainty(candidate)) < surest
     });
     choice.leave_out_mig_instances();
@@ -76,6 +85,11 @@ pub fn choose<'a>(channels: &[&'a Channel]) -> Choice<'a> {
     choice.settle_scopes();
     choice.settle_families();
     choice
+}
+
+/// A sensor that the hardware lacks reads zero or a sentinel throughout.
+fn is_dead(channel: &Channel) -> bool {
+    channel.max == 0.0 || is_sentinel(channel.mean())
 }
 
 fn label_covers(label: &str) -> Covers {
@@ -114,7 +128,7 @@ impl<'a> Choice<'a> {
                     ReadingKind::Instant => 2,
                     _ => 3,
                 };
-                (channel.max == 0.0, channel.valid() * 2 < most_valid, kind, !channel.has_unit())
+                (is_dead(channel), channel.valid() * 2 < most_valid, kind, !channel.has_unit())
             });
             let Channel { identity, metric, .. } = group[0];
             let (mut slices, others): (Vec<&Channel>, Vec<&Channel>) =
@@ -320,6 +334,7 @@ impl<'a> Choice<'a> {
                     .find(|word| Covers::of(&Words::of(word)) == Covers::Node)
                     .unwrap_or("")
                     .to_owned(),
+                Covers::Unsaid if Words::of(subject).has("vdd vin nc") => "named".to_owned(),
                 Covers::Gpu | Covers::Unsaid if candidate.is_numbered() => "numbered".to_owned(),
                 Covers::Unsaid if !subject.is_empty() => "named".to_owned(),
                 _ => candidate.shape(),

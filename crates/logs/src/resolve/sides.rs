@@ -55,7 +55,10 @@ impl<'a> Sides<'a> {
             Side::Throttle => matches!(quantity, Quantity::ThrottleMask | Quantity::ThrottleBit(_)),
         });
         found.retain(|channel| {
-            side != Side::Energy || channel.has_unit() && values::is_counter(&channel.series)
+            side != Side::Energy
+                || channel.has_unit()
+                    && values::is_counter(&channel.series)
+                    && !values::is_too_coarse(&channel.series)
         });
         match found
             .iter()

@@ -259,10 +259,7 @@ fn stretches(series: &Series, interval_us: i64) -> Option<Vec<Stretch>> {
 
 /// Drops lone rows dated years from all the rest, such as a torn time or a clock not yet set.
 fn without_strays(series: &Series, stretches: &[Stretch]) -> Option<Series> {
-    let main = stretches
-        .iter()
-        .max_by_key(|stretch| stretch.len)
-        .filter(|main| main.len * 2 > series.len() && main.len > 4)?;
+    let main = stretches.iter().max_by_key(|stretch| stretch.len).filter(|main| main.len > 4)?;
     let reach_us = YEAR_US.max((main.last_us - main.first_us()).saturating_mul(4));
     let is_stray =
         |stretch: &&Stretch| stretch.len == 1 && (stretch.last_us - main.last_us).abs() > reach_us;
@@ -270,7 +267,8 @@ fn without_strays(series: &Series, stretches: &[Stretch]) -> Option<Series> {
         stretches.iter().filter(is_stray).map(|stretch| stretch.position).collect();
     let kept =
         series.points().enumerate().filter(|(position, _)| strays.binary_search(position).is_err());
-    (!strays.is_empty()).then(|| series.with_points(kept.map(|(_, point)| point)))
+    (!strays.is_empty() && strays.len() <= 1 + series.len() / 100)
+        .then(|| series.with_points(kept.map(|(_, point)| point)))
 }
 
 /// For each stretch, whether it begins by repeating earlier rows, as overlapping exports do.

@@ -9,6 +9,9 @@ use crate::series::{Point, Series};
 
 const POINTS_STUDIED: usize = 20_000;
 const MOST_DEVICES: usize = 72;
+/// How long a tool takes to go from one device to the next: usually, and at worst.
+const QUICK_TURN_US: i64 = 25_000;
+const SLOWEST_TURN_US: i64 = 250_000;
 /// Rounds that must agree before the turns are counted from a new place.
 const ROUNDS_TO_REALIGN: usize = 4;
 
@@ -40,7 +43,15 @@ pub fn find(series: &Series, has_clock: bool) -> Result<Finding> {
         sum / f64::max(count, 1.0)
     };
     let is_coarse = points.iter().all(|point| point.us % SECOND_US == 0);
-    match round_length(&steps).filter(|_| has_clock) {
+    // One device read in bursts has pauses too, but its readings change less within a burst.
+    let is_round = |&(devices, within_us): &(usize, i64)| {
+        let repeats = points.windows(2).filter(|pair| pair[0].value == pair[1].value).count();
+        let is_quick = within_us == 0 || within_us <= QUICK_TURN_US && repeats * 2 < points.len();
+        has_clock
+            && within_us <= SLOWEST_TURN_US
+            && (is_quick || roughness(devices) <= roughness(1))
+    };
+    match round_length(&steps).filter(is_round).map(|(devices, _)| devices) {
         // Whole seconds make one device's fast readings look like a round.
         Some(devices) if is_coarse && roughness(devices) >= 0.8 * roughness(1) => refuse!(
             "every {devices} rows share a time and no column names a device; pass --device-count \
@@ -57,35 +68,30 @@ pub fn find(series: &Series, has_clock: bool) -> Result<Finding> {
     }
 }
 
-/// The number of rows between pauses, when it is nearly always the same.
-fn round_length(steps: &[i64]) -> Option<usize> {
-    let median = |mut steps: Vec<i64>| {
-        steps.sort_unstable();
-        steps.get(steps.len() / 2).copied().unwrap_or(0)
-    };
-    (2..=MOST_DEVICES).filter(|&devices| steps.len() >= 2 * devices - 1).find(|&devices| {
-        // In a round, one step is the pause and takes most of the round's time.
-        let round_us = median(
-            steps
-                .chunks_exact(devices)
-                .map(|round| round.iter().fold(0, |sum: i64, &step| sum.saturating_add(step)))
-                .collect(),
-        );
-        let mut within: Vec<_> = steps.to_vec();
-        within.sort_unstable();
-        let usual_us = within[(within.len() - within.len().div_ceil(devices)) * 3 / 4];
-        let pause_us = (round_us / 3).max(usual_us.saturating_mul(3)).max(1);
+/// The number of rows between pauses, when it is nearly always the same, and the usual step
+/// between those rows.
+fn round_length(steps: &[i64]) -> Option<(usize, i64)> {
+    let mut sorted = steps.to_vec();
+    sorted.sort_unstable();
+    (2..=MOST_DEVICES).filter(|&devices| steps.len() >= 2 * devices - 1).find_map(|devices| {
+        // In a round, one step is the pause and takes much of the round's time.
+        let total =
+            |round: &[i64]| round.iter().fold(0, |sum: i64, &step| sum.saturating_add(step));
+        let mut rounds_us: Vec<_> = steps.chunks_exact(devices).map(total).collect();
+        rounds_us.sort_unstable();
+        let within_us = sorted[(steps.len() - steps.len().div_ceil(devices)) * 3 / 4];
+        let pause_us = (rounds_us[rounds_us.len() / 2] / 3).max(within_us.saturating_mul(3)).max(1);
         let pauses: Vec<_> = (0..steps.len()).filter(|&at| steps[at] >= pause_us).collect();
         let regular = pauses.windows(2).filter(|pair| pair[1] - pair[0] == devices).count();
-        let rounds = steps.len() / devices;
-        match pauses[..] {
+        let is_regular = match pauses[..] {
             [only] => only + 1 == devices && steps.len() == 2 * devices - 1,
             _ => {
                 regular > 0
-                    && regular * 10 >= (rounds - 1) * 8
+                    && regular * 10 >= (rounds_us.len() - 1) * 8
                     && regular * 10 >= (pauses.len() - 1) * 7
             }
-        }
+        };
+        is_regular.then_some((devices, within_us))
     })
 }
 

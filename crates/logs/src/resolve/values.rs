@@ -57,7 +57,7 @@ impl Survey {
     }
 }
 
-fn is_sentinel(value: f64) -> bool {
+pub fn is_sentinel(value: f64) -> bool {
     value >= IMPOSSIBLE_W || SENTINELS.contains(&value)
 }
 
@@ -163,6 +163,21 @@ pub fn power_from_counter(counter: &Series) -> Series {
             span_us: span_us as u64,
         })
     }))
+}
+
+/// Whether a counter moves in steps so large, such as whole watt-hours over a few minutes, that
+/// the integral of power is the better figure.
+pub fn is_too_coarse(counter: &Series) -> bool {
+    const STEPS_NEEDED: usize = 1000;
+    let values = || counter.points().map(|point| point.value).filter(|value| !value.is_nan());
+    let rises =
+        values().zip(values().skip(1)).map(|(early, late)| late - early).filter(|&rise| rise > 0.0);
+    let rises: Vec<_> = rises.take(STEPS_NEEDED).collect();
+    let is_whole_watt_hours =
+        |rise_j: &f64| (rise_j / 3600.0 - (rise_j / 3600.0).round()).abs() < 1e-6;
+    !rises.is_empty()
+        && rises.iter().all(is_whole_watt_hours)
+        && rises.iter().sum::<f64>() < 3600.0 * STEPS_NEEDED as f64
 }
 
 /// False for a column of energy per interval, which falls about as often as it rises.

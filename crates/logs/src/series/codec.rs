@@ -1,5 +1,8 @@
-//! Packs samples into about five bytes each, without loss: differences from the sample before, as
-//! variable-length integers. Values with at most three decimals are held as thousandths.
+//! Packs samples into about six bytes each, without loss, as differences from the sample before.
+//! Values with at most three decimals are held as thousandths.
+//!
+//! The short form fits one word and is read without branching on its length: a byte that gives the
+//! lengths of the two differences, then the differences. Anything else takes the long form.
 
 /// A sample on the clock it was logged by, in microseconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -19,6 +22,8 @@ impl Point {
 pub(crate) const FURTHEST_US: i64 = 1 << 59;
 const LARGEST_THOUSANDTHS: u64 = 1 << 52;
 const RAW_VALUE: u64 = 1;
+const LONG_FORM: u8 = 0;
+pub(super) const PADDING: usize = 8;
 
 /// What the next sample is told apart from. Every chunk starts from the default.
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,27 +33,46 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&mut self, point: Point, out: &mut Vec<u8>) {
-        write_varint(zigzag(point.us - self.us) << 1 | u64::from(point.span_us > 0), out);
-        self.us = point.us;
-        if point.span_us > 0 {
-            write_varint(point.span_us, out);
-        }
+        let step = zigzag(point.us - std::mem::replace(&mut self.us, point.us));
         let thousandths = (point.value * 1e3 + 0.5_f64.copysign(point.value)) as i64;
-        if thousandths.unsigned_abs() < LARGEST_THOUSANDTHS
-            && thousandths as f64 / 1e3 == point.value
-        {
-            write_varint(zigzag(thousandths - self.thousandths) << 1, out);
-            self.thousandths = thousandths;
-        } else {
-            write_varint(RAW_VALUE, out);
-            out.extend_from_slice(&point.value.to_le_bytes());
+        let is_exact = thousandths.unsigned_abs() < LARGEST_THOUSANDTHS
+            && thousandths as f64 / 1e3 == point.value;
+        let change = is_exact
+            .then(|| zigzag(thousandths - std::mem::replace(&mut self.thousandths, thousandths)));
+        let bytes_of = |value: u64| (71 - (value | 1).leading_zeros()) / 8;
+        match change.map(|change| (change, bytes_of(step), bytes_of(change))) {
+            Some((change, step_len, change_len))
+                if step_len + change_len < 8 && point.span_us == 0 =>
+            {
+                let word =
+                    u64::from(step_len | change_len << 4) | (step | change << (8 * step_len)) << 8;
+                let end = out.len() + 1 + (step_len + change_len) as usize;
+                out.extend_from_slice(&word.to_le_bytes());
+                out.truncate(end);
+            }
+            _ => write_long(step, change, point, out),
         }
     }
 
-    #[inline]
+    /// `bytes` must go on for [`PADDING`] bytes after its last sample.
+    #[inline(always)]
     pub(super) fn read(&mut self, bytes: &[u8], at: &mut usize) -> Option<Point> {
+        let word = u64::from_le_bytes(*bytes.get(*at..)?.first_chunk()?);
+        if word as u8 == LONG_FORM {
+            return self.read_long(bytes, at);
+        }
+        let (step_len, change_len) = (word & 7, word >> 4 & 7);
+        let low = |bits: u64, len: u64| bits & ((1 << (8 * len)) - 1);
+        *at += 1 + (step_len + change_len) as usize;
+        self.us += unzigzag(low(word >> 8, step_len));
+        self.thousandths += unzigzag(low(word >> 8 >> (8 * step_len), change_len));
+        Some(Point::at(self.us, self.thousandths as f64 / 1e3))
+    }
+
+    fn read_long(&mut self, bytes: &[u8], at: &mut usize) -> Option<Point> {
+        *at += 1;
         let head = read_varint(bytes, at)?;
         self.us += unzigzag(head >> 1);
         let span_us = if head & 1 == 1 { read_varint(bytes, at)? } else { 0 };
@@ -58,12 +82,24 @@ impl Cursor {
                 *at += raw.len();
                 f64::from_le_bytes(*raw)
             }
-            step => {
-                self.thousandths += unzigzag(step >> 1);
+            change => {
+                self.thousandths += unzigzag(change >> 1);
                 self.thousandths as f64 / 1e3
             }
         };
         Some(Point { us: self.us, value, span_us })
+    }
+}
+
+fn write_long(step: u64, change: Option<u64>, point: Point, out: &mut Vec<u8>) {
+    out.push(LONG_FORM);
+    write_varint(step << 1 | u64::from(point.span_us > 0), out);
+    if point.span_us > 0 {
+        write_varint(point.span_us, out);
+    }
+    write_varint(change.map_or(RAW_VALUE, |change| change << 1), out);
+    if change.is_none() {
+        out.extend_from_slice(&point.value.to_le_bytes());
     }
 }
 

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use codec::Cursor;
+use codec::{Cursor, PADDING};
 pub(crate) use codec::{FURTHEST_US, Point};
 use store::Place;
 pub(crate) use store::Store;
@@ -86,7 +86,7 @@ impl Series {
         Self { store: Arc::clone(store), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, mut point: Point) {
         point.us = point.us.clamp(-FURTHEST_US, FURTHEST_US);
         if self.len == 0 {
@@ -98,10 +98,15 @@ impl Series {
         self.cursor.write(point, &mut self.open);
         self.len += 1;
         if self.len.is_multiple_of(CHUNK_SAMPLES) {
-            self.chunks.push(self.store.put(&self.open));
-            self.open.clear();
-            self.cursor = Cursor::default();
+            self.close_chunk();
         }
+    }
+
+    #[cold]
+    fn close_chunk(&mut self) {
+        self.chunks.push(self.store.put(&self.open));
+        self.open.clear();
+        self.cursor = Cursor::default();
     }
 
     pub(crate) fn points(&self) -> Points<'_> {
@@ -218,6 +223,7 @@ impl Points<'_> {
             }
             None => return None,
         }
+        self.bytes.extend_from_slice(&[0; PADDING]);
         self.next_chunk += 1;
         (self.at, self.cursor) = (0, Cursor::default());
         Some(())
@@ -227,9 +233,9 @@ impl Points<'_> {
 impl Iterator for Points<'_> {
     type Item = Point;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Point> {
-        while self.at >= self.bytes.len() {
+        while self.at + PADDING >= self.bytes.len() {
             self.load_next_chunk()?;
         }
         self.cursor.read(&self.bytes, &mut self.at)
@@ -243,7 +249,7 @@ pub struct Samples<'a>(Points<'a>);
 impl Iterator for Samples<'_> {
     type Item = Sample;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Sample> {
         self.0.next().map(|point| sample(point, self.0.series.origin_us))
     }

@@ -96,7 +96,7 @@ impl Search<'_> {
             .filter(|&column| {
                 self.free[column] && self.rank(column, label).is_some_and(|rank| rank < below)
             })
-            .filter(|&column| self.sample.filled(column).next().is_some())
+            .filter(|&column| label == Label::Slice || self.sample.filled(column).next().is_some())
             .collect();
         columns.sort_by_key(|&column| self.rank(column, label));
         columns.truncate(16);

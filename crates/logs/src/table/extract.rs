@@ -8,13 +8,13 @@ use std::sync::Arc;
 use super::Row;
 use super::plan::{Long, Plan};
 use crate::cell;
-use crate::cell::number::{self, Parsed};
+use crate::cell::number::{self, Marks, Parsed};
 use crate::cell::unit::Unit;
 use crate::collect::{Batch, NO_TIME, NewChannel, Reading, STAMP_LINE};
 use crate::error::{Result, quoted, refuse};
 use crate::names::identity::{Description, Identity};
 use crate::names::{Metric, Quantity};
-use crate::{ReadOptions, limits};
+use crate::{Decimal, ReadOptions, limits};
 
 const UNSEEN: u32 = u32::MAX;
 const MOST_NAMES: usize = 10_000;
@@ -32,8 +32,20 @@ struct RowDevice {
     description: Description,
     /// For each metric, its channel.
     channels: Vec<u32>,
+    /// For each value column, how to take a plain number from it. Empty until a row has shown that.
+    shortcuts: Vec<Shortcut>,
     /// The device whose row came next last time, which is nearly always next again.
     follower: usize,
+}
+
+/// Reads a cell that is written just like one that went the long way: `71.25 W` after `9.50 W`.
+#[derive(Clone, Copy)]
+struct Shortcut {
+    column: usize,
+    channel: u32,
+    /// The one letter after the number and a space, if there is one.
+    suffix: Option<u8>,
+    unit: Unit,
 }
 
 pub struct Extractor<'a> {
@@ -95,9 +107,63 @@ impl<'a> Extractor<'a> {
         us.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row(&mut self, row: Row) -> Result<Outcome> {
         let Some(us) = self.time(row) else { return Ok(Outcome::NotData) };
+        if self.take_usual(row, us) { Ok(Outcome::Taken) } else { self.take(row, us) }
+    }
+
+    /// Takes a row of plain numbers from the expected device; false, with nothing taken, for any other.
+    #[inline(always)]
+    fn take_usual(&mut self, row: Row, us: i64) -> bool {
+        let Some(device) = self.expected_device(row) else { return false };
+        let (shortcuts, before) = (&self.devices[device].shortcuts, self.batch.readings.len());
+        for shortcut in shortcuts {
+            let Some(value) = number::plain(row.cell(shortcut.column), shortcut.suffix) else {
+                self.batch.readings.truncate(before);
+                return false;
+            };
+            let value = shortcut.unit.convert(value);
+            self.batch.readings.push(Reading { channel: shortcut.channel, us, value });
+        }
+        if shortcuts.is_empty() {
+            return false;
+        }
+        self.latest_device = device;
+        self.batch.tally.rows += 1;
+        true
+    }
+
+    fn shortcuts(&self, row: Row, device: usize) -> Option<Vec<Shortcut>> {
+        let shortcut = |&(column, metric): &(usize, usize)| {
+            let (cell, Metric { quantity, unit, .. }) = (row.cell(column), &*self.metrics[metric]);
+            let suffix = cell.last().copied().filter(|last| !last.is_ascii_digit());
+            number::plain(cell, suffix)?;
+            let unit = match (quantity, suffix) {
+                (Quantity::Utilization, _) => Unit::PERCENT,
+                (Quantity::Power | Quantity::Limit | Quantity::Energy, None) => {
+                    unit.unwrap_or(Unit::WATTS)
+                }
+                (Quantity::Power | Quantity::Limit, Some(b'W')) | (Quantity::Temperature, _) => {
+                    Unit::WATTS
+                }
+                _ => return None,
+            };
+            Some(Shortcut {
+                column,
+                channel: *self.devices[device].channels.get(metric)?,
+                suffix,
+                unit,
+            })
+        };
+        let points_are_decimal =
+            matches!(self.plan.marks, Marks::Settled(Decimal::Point) | Marks::PointLikely);
+        let is_regular = points_are_decimal && !self.plan.sparse && self.plan.long.is_none();
+        is_regular.then(|| self.values.iter().map(shortcut).collect())?
+    }
+
+    #[inline(never)]
+    fn take(&mut self, row: Row, us: i64) -> Result<Outcome> {
         let in_long = match self.plan.long {
             Some(long) => self.long_metric(long, row).map(|metric| (long.value, metric)),
             None => None,
@@ -126,11 +192,17 @@ impl<'a> Extractor<'a> {
             self.batch.readings.push(Reading { channel, us, value });
         }
         self.batch.tally.without_power += u64::from(powers_due && !powers_read);
+        // Looked for now and then only: some tables never have a row that allows them.
+        if self.batch.tally.rows <= 2 * self.devices.len() as u64
+            && self.devices[device].shortcuts.is_empty()
+        {
+            self.devices[device].shortcuts = self.shortcuts(row, device).unwrap_or_default();
+        }
         Ok(Outcome::Taken)
     }
 
     /// `None` for a row that is not data.
-    #[inline]
+    #[inline(always)]
     fn time(&mut self, row: Row) -> Option<i64> {
         let Some(time) = &mut self.plan.time else {
             return self.is_data_without_time(row).then_some(NO_TIME);
@@ -151,11 +223,10 @@ impl<'a> Extractor<'a> {
         let is_summary = [&b"total"[..], b"sum", b"mean", b"average"]
             .iter()
             .any(|word| row.cell(0).eq_ignore_ascii_case(word));
-        let mut columns = self
-            .values
-            .iter()
-            .map(|&(column, _)| column)
-            .chain(self.plan.long.map(|long| long.value));
+        let values = self.values.iter().map(|&(column, _)| column);
+        let mut columns = values
+            .chain(self.plan.long.map(|long| long.value))
+            .filter(|&column| column < row.cells.len());
         self.plan.sparse || self.values.is_empty() || !is_summary && columns.any(is_reading)
     }
 
@@ -183,17 +254,20 @@ impl<'a> Extractor<'a> {
         metric
     }
 
-    #[inline]
+    #[inline(always)]
+    fn expected_device(&self, row: Row) -> Option<usize> {
+        let device = self.devices.get(self.latest_device)?.follower;
+        let same = |(key, &column): (&Vec<u8>, &usize)| match (&key[..], row.cell(column)) {
+            ([expected], [found]) => expected == found,
+            (expected, found) => expected == found,
+        };
+        self.devices[device].key.iter().zip(&self.key_columns).all(same).then_some(device)
+    }
+
     fn device(&mut self, row: Row) -> Result<usize> {
-        if let Some(latest) = self.devices.get(self.latest_device) {
-            let expected = &self.devices[latest.follower].key;
-            let same = |(key, &column): (&Vec<u8>, &usize)| key.iter().eq(row.cell(column));
-            if expected.iter().zip(&self.key_columns).all(same) {
-                self.latest_device = latest.follower;
-                return Ok(self.latest_device);
-            }
-        }
-        self.unexpected_device(row)
+        let Some(device) = self.expected_device(row) else { return self.unexpected_device(row) };
+        self.latest_device = device;
+        Ok(device)
     }
 
     fn unexpected_device(&mut self, row: Row) -> Result<usize> {
@@ -240,6 +314,7 @@ impl<'a> Extractor<'a> {
                 uuid: label(columns.uuid.as_slice()),
             },
             channels: Vec::new(),
+            shortcuts: Vec::new(),
             follower: device,
         });
         self.devices_by_key.insert(self.scratch.clone(), device);
@@ -281,7 +356,9 @@ impl<'a> Extractor<'a> {
         }
         let parsed = number::parse(cell, self.plan.marks);
         let value = match (metric.quantity, parsed) {
-            (Quantity::Utilization, Parsed::Number(percent, _)) => Some(percent / 100.0),
+            (Quantity::Utilization, Parsed::Number(percent, _)) => {
+                Some(Unit::PERCENT.convert(percent))
+            }
             (Quantity::Power | Quantity::Limit | Quantity::Energy, Parsed::Number(value, [])) => {
                 Some(metric.unit.map_or(value, |unit| unit.convert(value)))
             }

@@ -28,7 +28,7 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// Trimmed; empty past the end of the row.
-    #[inline]
+    #[inline(always)]
     pub fn cell(self, column: usize) -> &'a [u8] {
         cell::trim(
             self.cells.get(column).and_then(|range| self.text.get(range.clone())).unwrap_or(&[]),

@@ -22,7 +22,10 @@ use crate::names::{Quantity, Words};
 use crate::table::{Extractor, Outcome, OwnedRow, Plan, Row, SAMPLE_ROWS, Traits};
 
 pub fn has_power_header(input: &Input, options: &ReadOptions) -> bool {
-    header::find(&input.head_lines(), options).names_power
+    let lines = input.head_lines();
+    let Header { delimiter, first_row, names_power, .. } = header::find(&lines, options);
+    names_power
+        && !sample_rows(&lines[first_row..lines.len().min(first_row + 50)], delimiter).0.is_empty()
 }
 
 pub fn read(
@@ -33,7 +36,13 @@ pub fn read(
 ) -> Result<()> {
     let lines = input.head_lines();
     let Header { delimiter, mut names, first_row, .. } = header::find(&lines, options);
-    let (mut sample, stamp_lines) = sample_rows(&lines[first_row.min(lines.len())..], delimiter);
+    let (mut sample, mut stamp_lines) =
+        sample_rows(&lines[first_row.min(lines.len())..], delimiter);
+    // A loop may print the time before its first header.
+    let first_stamp =
+        lines.iter().take(first_row).rev().find_map(|line| stamp_line(str::from_utf8(line).ok()?));
+    let first_stamp = first_stamp.filter(|_| !stamp_lines.is_empty()).map(str::to_owned);
+    stamp_lines.extend(first_stamp.as_ref().map(String::as_bytes));
     if !options.header.is_empty() {
         names.clone_from(&options.header);
     }
@@ -95,14 +104,12 @@ pub fn read(
         .map(|line| cell::trim(line).to_vec())
         .collect();
     let skipped_bytes: usize = lines.iter().take(first_row).map(|line| line.len() + 1).sum();
-    // A loop may print the time before its first header.
-    let first_stamp = lines
-        .iter()
-        .take(first_row)
-        .rev()
-        .find_map(|line| Some(stamp_line(str::from_utf8(line).ok()?)?.to_owned()));
     input.head.drain(..skipped_bytes.min(input.head.len()));
-    let table = Table { delimiter, shape, names, preamble, plan, options };
+    let last_cells = rows.iter().map(|row| row.cell(shape.last_needed));
+    let last_cells: Vec<_> = last_cells.take(rows.len().saturating_sub(1)).collect();
+    let least_whole =
+        last_cells.into_iter().filter_map(number::bare).fold(f64::INFINITY, f64::min) / 2.0;
+    let table = Table { delimiter, shape, names, preamble, least_whole, plan, options };
     if let Some(stamp) = first_stamp {
         let mut extractor = Extractor::new(table.plan.clone(), options);
         extractor.stamp_line(stamp.as_bytes());
@@ -166,6 +173,8 @@ struct Table<'a> {
     names: Vec<String>,
     /// The header and the lines around it, which may come again.
     preamble: HashSet<Vec<u8>>,
+    /// In the last column that is read, a whole number below this is unlike any in the first rows.
+    least_whole: f64,
     plan: Plan,
     options: &'a ReadOptions,
 }
@@ -192,6 +201,9 @@ impl Table<'_> {
 
     fn read_block(&self, block: &[u8], extractor: &mut Extractor) -> Result<()> {
         split::lines(block, self.delimiter, |line, cells| {
+            if self.plan.stamp_lines.is_some() && self.take_stamp(&block[line.clone()], extractor) {
+                return Ok(());
+            }
             let is_whole = line.len() > 1 && self.shape.mend(block, cells)
                 || line.len() == 1 && self.shape.width == 1 && block[line.start] > b' ';
             if !is_whole || extractor.row(Row { text: block, cells })? == Outcome::NotData {
@@ -202,17 +214,14 @@ impl Table<'_> {
     }
 
     #[cold]
+    fn take_stamp(&self, line: &[u8], extractor: &mut Extractor) -> bool {
+        let stamp = str::from_utf8(line).ok().and_then(stamp_line);
+        stamp.is_some_and(|stamp| extractor.stamp_line(stamp.as_bytes()))
+    }
+
+    #[cold]
     fn other_line(&self, line: &[u8], extractor: &mut Extractor) -> Result<()> {
-        if !line.iter().any(u8::is_ascii_alphanumeric) {
-            return Ok(());
-        }
-        let stamp = str::from_utf8(line)
-            .ok()
-            .filter(|_| self.plan.stamp_lines.is_some())
-            .and_then(stamp_line);
-        if stamp.is_some_and(|stamp| extractor.stamp_line(stamp.as_bytes()))
-            || self.preamble.contains(line)
-        {
+        if !line.iter().any(u8::is_ascii_alphanumeric) || self.preamble.contains(line) {
             return Ok(());
         }
         let names = header::names_in(&line[..line.len().min(1 << 16)], self.delimiter);
@@ -254,7 +263,7 @@ impl Table<'_> {
         let lost_digits = number::is_whole(last)
             && number::bare(before)
                 .zip(number::bare(last))
-                .is_some_and(|(before, last)| last * 3.0 < before);
+                .is_some_and(|(before, last)| last < self.least_whole.min(before / 3.0));
         let is_clock = is_time && (before.contains(&b':') || lost_digits);
         is_clock || lost_its_unit || lost_digits
     }

@@ -45,7 +45,7 @@ impl Shape {
                 .map_or(0, |(at, _)| at + 1)
         };
         let wide: Vec<_> = rows.iter().copied().filter(|row| filled(row) > names.len()).collect();
-        if names.is_empty() || wide.len() * 10 <= rows.len() {
+        if names.is_empty() || wide.len() * 3 <= rows.len() {
             return Ok(shape);
         }
         let extra = filled(&wide[wide.len() / 2]) - names.len();

@@ -276,6 +276,8 @@ enum Table<'a> {
     Frame(&'a [Node], &'a [Node]),
     /// pandas' `split` layout and InfluxDB's replies: names, then rows.
     Rows(&'a [Node], &'a [Node]),
+    /// pandas' default layout: each column is an object keyed by the rows' numbers.
+    Keyed(&'a [(String, Node)]),
 }
 
 impl<'a> Table<'a> {
@@ -292,11 +294,38 @@ impl<'a> Table<'a> {
                 node.get("data").or(node.get("values"))?.items(),
             ))
         };
-        frame().or_else(rows)
+        let columns = node.members();
+        let is_like_first = |(_, column): &(String, Node)| {
+            let (cells, first) = (column.members(), columns[0].1.members());
+            cells.len() == first.len()
+                && cells.first().is_some_and(|(row, cell)| {
+                    number::is_whole(row.as_bytes()) && cell.scalar().is_some()
+                })
+        };
+        let keyed = || {
+            (!columns.is_empty() && columns.iter().all(is_like_first))
+                .then_some(Self::Keyed(columns))
+        };
+        frame().or_else(rows).or_else(keyed)
     }
 
     fn emit(&self, context: &Context, records: &mut Records) -> Result<()> {
         match *self {
+            Self::Keyed(columns) => {
+                columns[0].1.members().iter().enumerate().try_for_each(|(row, (key, _))| {
+                    let cells = columns.iter().filter_map(|(name, column)| {
+                        Some((name.as_str(), column.members()[row].1.scalar()?))
+                    });
+                    emit(
+                        records,
+                        cells.chain([(
+                            if key.len() > 9 { "timestamp" } else { "index" },
+                            key.as_str(),
+                        )]),
+                        context,
+                    )
+                })
+            }
             Self::Rows(names, rows) => rows.iter().try_for_each(|row| {
                 emit(
                     records,
