@@ -6,6 +6,9 @@ use crate::Decimal;
 const POWERS_OF_TEN: [f64; 16] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
+/// The first byte of a digit typed on an East Asian keyboard.
+const FULL_WIDTH_LEAD: u8 = 0xef;
+
 /// What is known of a file's decimal mark. It only matters for cells like `1,234` and `1.234`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marks {
@@ -114,6 +117,12 @@ pub fn evidence(cell: &[u8]) -> Option<Decimal> {
 fn parse_unusual(cell: &[u8], marks: Marks) -> Parsed<'_> {
     if !matches!(cell, [b'0'..=b'9' | b'+' | b'-' | b'.' | b',' | 0x80.., ..]) || cell.len() > 64 {
         return Parsed::Other;
+    }
+    if cell[0] == FULL_WIDTH_LEAD {
+        let value = Some(text(cell))
+            .filter(|plain| plain.is_ascii())
+            .and_then(|plain| bare(plain.as_bytes()));
+        return value.map_or(Parsed::Other, |value| Parsed::Number(value, &[]));
     }
     let unit_at = cell.len() - cell.iter().rev().take_while(|byte| !byte.is_ascii_digit()).count();
     let unit = match trim(&cell[unit_at..]) {

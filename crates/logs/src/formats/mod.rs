@@ -95,6 +95,8 @@ fn read_text(
         )
     } else if exposition::recognises(&lines) {
         ("Prometheus text", b'\n', exposition::read)
+    } else if pairs::is_from_daemon(&lines) {
+        ("MLPerf power daemon", b'\n', pairs::read_daemon)
     } else if let Some(format) = pairs::recognise(&lines, options) {
         (format, b'\n', pairs::read)
     } else if !delimited::has_power_header(&input, options) && outline::recognises(&lines, options)

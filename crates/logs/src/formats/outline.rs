@@ -61,11 +61,8 @@ pub fn read_report(blocks: Blocks, records: &mut Records) -> Result<()> {
                 outline.set_time(value, records)?
             }
             // A last line without its end is whole only if the unit made it.
-            Some((label, value)) if !value.is_empty() => {
-                if is_whole || !number::is_whole(value.as_bytes()) {
-                    outline.add(label, value, records)?;
-                }
-            }
+            Some((_, value)) if !is_whole && number::is_whole(value.as_bytes()) => {}
+            Some((label, value)) if !value.is_empty() => outline.add(label, value, records)?,
             _ if depth < limits::NESTING && text.starts_with(char::is_alphabetic) => {
                 indents.push(indent);
                 outline.path.push(text.trim_end_matches(':').to_owned());

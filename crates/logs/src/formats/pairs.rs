@@ -1,14 +1,14 @@
 //! Lines that name each of their values: MLPerf's power daemon, tegrastats, `key=value` logs and
 //! a script's own `12:00:01 GPU 0 power: 250 W`.
 
-use super::{names_power, stamp_line};
+use super::{delimited, names_power, stamp_line};
 use crate::ReadOptions;
 use crate::cell::unit::Unit;
-use crate::cell::{number, stamp};
+use crate::cell::{self, number, stamp};
 use crate::error::Result;
 use crate::input::Blocks;
 use crate::names::among;
-use crate::table::{Field, Records};
+use crate::table::{Field, Records, Row};
 
 const LONGEST_LINE: usize = 16 << 10;
 const LOG_LEVELS: &str = "INFO DEBUG TRACE WARN WARNING";
@@ -16,9 +16,7 @@ const LOG_LEVELS: &str = "INFO DEBUG TRACE WARN WARNING";
 pub fn recognise(lines: &[&[u8]], options: &ReadOptions) -> Option<&'static str> {
     let lines: Vec<_> =
         lines.iter().take(100).filter_map(|line| str::from_utf8(line).ok()).collect();
-    if lines.iter().any(|line| daemon_record(line).is_some()) {
-        return Some("MLPerf power daemon");
-    }
+
     if lines.iter().any(|line| line.contains("RAM ") && line.contains("(lfb ")) {
         return Some("tegrastats");
     }
@@ -38,7 +36,7 @@ pub fn recognise(lines: &[&[u8]], options: &ReadOptions) -> Option<&'static str>
     let has_header = lines.first().is_some_and(|line| {
         line.contains([',', ';', '\t']) && !line.contains(|c: char| c.is_ascii_digit() || c == '=')
     });
-    (!has_header && lines.iter().filter(is_named).count() >= lines.len().min(2).max(1))
+    (!has_header && lines.iter().filter(is_named).count() >= lines.len().clamp(1, 2))
         .then_some("named values")
 }
 
@@ -56,9 +54,7 @@ pub fn read(blocks: Blocks, records: &mut Records) -> Result<()> {
             } else {
                 line.trim_end_matches(|c| c != ',' && c != ' ')
             };
-        for mut record in
-            daemon_record(line).map_or_else(|| line_records(line), |record| vec![record])
-        {
+        for mut record in line_records(&line.replace('\u{a0}', " ")) {
             record.extend((!time.is_empty()).then(|| ("timestamp".to_owned(), time.clone())));
             records.push_fields(&record)?;
         }
@@ -66,16 +62,31 @@ pub fn read(blocks: Blocks, records: &mut Records) -> Result<()> {
     })
 }
 
-/// `Time,07-17-2024 20:49:56.945,Watts,2511.1,...`. The channels that follow are parts of it.
-fn daemon_record(line: &str) -> Option<Vec<Field>> {
-    let mut cells =
-        line.trim_start().split([',', ';', '\t']).map(|cell| cell.trim_matches(['"', ' ']));
-    let [Some("Time"), Some(time), Some("Watts"), Some(watts)] = [(); 4].map(|()| cells.next())
-    else {
-        return None;
-    };
-    time.contains(':')
-        .then(|| vec![("Time".into(), time.into()), ("wall / Watts".into(), watts.into())])
+pub fn is_from_daemon(lines: &[&[u8]]) -> bool {
+    lines.iter().take(100).any(|line| daemon_reading(line).is_some())
+}
+
+pub fn read_daemon(blocks: Blocks, records: &mut Records) -> Result<()> {
+    blocks.for_each(|line, _| match daemon_reading(line.as_bytes()) {
+        Some([time, watts]) => records.push([("Time", &*time), ("wall / Watts", &*watts)]),
+        None => {
+            if line.contains(|c: char| c.is_ascii_digit()) {
+                records.collector.tally.reject(line.as_bytes());
+            }
+            Ok(())
+        }
+    })
+}
+
+/// `Time,07-17-2024 20:49:56.945,Watts,2511.1,Volts,...`. The channels that follow are parts of it.
+fn daemon_reading(line: &[u8]) -> Option<[String; 2]> {
+    let cells = delimited::cells_of(line, *line.iter().find(|byte| b",;\t".contains(byte))?);
+    let [time, watts, next] =
+        [1, 3, 4].map(|column| cell::text(Row { text: line, cells: &cells }.cell(column)));
+    let is_labelled = Row { text: line, cells: &cells }.cell(2).eq_ignore_ascii_case(b"Watts");
+    // The label of the next value proves that this one is whole.
+    (is_labelled && time.contains(':') && next.starts_with(char::is_alphabetic))
+        .then_some([time, watts])
 }
 
 /// The longest start of the line that is a time, and the rest.

@@ -6,6 +6,8 @@ use super::{Label, among, labels};
 const INCIDENTAL: &str = "job endpoint service namespace container prometheus prometheus_replica \
     cluster env exported_job";
 
+type Labels = Vec<(String, String)>;
+
 /// Empty fields are unknown.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
@@ -58,7 +60,7 @@ pub fn from_labels(pairs: &[(String, String)]) -> (Identity, Description) {
 }
 
 /// Splits `name{key="value",...} rest` into its name, labels and rest.
-pub fn split_series(text: &str) -> Option<(&str, Vec<(String, String)>, &str)> {
+pub fn split_series(text: &str) -> Option<(&str, Labels, &str)> {
     let (name, mut rest) = text.split_once('{')?;
     let mut pairs = Vec::new();
     loop {

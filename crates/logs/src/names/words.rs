@@ -3,8 +3,8 @@
 use crate::cell::unit::Unit;
 
 /// Words that people run together with others, as in `gpupower`.
-const RUN_TOGETHER: [&str; 6] =
-    ["milliwatts", "microwatts", "kilowatts", "megawatts", "power", "watts"];
+const RUN_TOGETHER: [&str; 7] =
+    ["milliwatts", "microwatts", "kilowatts", "megawatts", "power", "watts", "timestamp"];
 
 #[derive(Debug, Default)]
 pub struct Words {

@@ -268,11 +268,8 @@ impl<'a> Resolver<'a> {
             self.collector.names.iter().take(16).map(|name| name.to_uppercase()).collect();
         let has = |name: &str| names.iter().any(|other| other == name);
         let is_jetson = has("SOC") && has("GPU") && has("CPU");
-        let is_zeus = names.len() == 2
-            && has("TIME")
-            && has("POWER")
-            && typical > 20_000.0
-            && self.collector.has_nanoseconds;
+        let is_zeus =
+            has("TIME") && has("POWER") && typical > 20_000.0 && self.collector.has_nanoseconds;
         let unit = values::remaining_unit(
             channel,
             candidate.covers,

@@ -49,6 +49,9 @@ impl Steps {
 
     /// Returns the series in time order, with the clock's steps taken out.
     pub fn repair(&mut self, mut series: Series, notes: &mut Notes) -> Result<Series> {
+        if !series.is_out_of_order() && series.longest_step_us() < HOUR_US {
+            return Ok(series);
+        }
         let Some(interval_us) = series.median_interval_us() else {
             series.sort();
             return Ok(series);

@@ -38,7 +38,7 @@ impl Survey {
         for Point { value, .. } in series.points() {
             if value > 4000.0 && is_sentinel(value) {
                 survey.sentinels += 1;
-            } else if value > 0.0 || value < 0.0 {
+            } else if value.abs() > 0.0 {
                 survey.positive += usize::from(value > 0.0);
                 survey.negative += usize::from(value < 0.0);
                 if until_next == 0 {

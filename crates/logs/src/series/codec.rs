@@ -34,25 +34,23 @@ pub(super) struct Cursor {
 
 impl Cursor {
     #[inline(always)]
-    pub(super) fn write(&mut self, point: Point, out: &mut Vec<u8>) {
-        let step = zigzag(point.us - std::mem::replace(&mut self.us, point.us));
-        let thousandths = (point.value * 1e3 + 0.5_f64.copysign(point.value)) as i64;
-        let is_exact = thousandths.unsigned_abs() < LARGEST_THOUSANDTHS
-            && thousandths as f64 / 1e3 == point.value;
+    pub(super) fn write(&mut self, us: i64, value: f64, span_us: u64, out: &mut Vec<u8>) {
+        let step = zigzag(us - std::mem::replace(&mut self.us, us));
+        let thousandths = (value * 1e3 + 0.5_f64.copysign(value)) as i64;
+        let is_exact =
+            thousandths.unsigned_abs() < LARGEST_THOUSANDTHS && thousandths as f64 / 1e3 == value;
         let change = is_exact
             .then(|| zigzag(thousandths - std::mem::replace(&mut self.thousandths, thousandths)));
         let bytes_of = |value: u64| (71 - (value | 1).leading_zeros()) / 8;
         match change.map(|change| (change, bytes_of(step), bytes_of(change))) {
-            Some((change, step_len, change_len))
-                if step_len + change_len < 8 && point.span_us == 0 =>
-            {
+            Some((change, step_len, change_len)) if step_len + change_len < 8 && span_us == 0 => {
                 let word =
                     u64::from(step_len | change_len << 4) | (step | change << (8 * step_len)) << 8;
                 let end = out.len() + 1 + (step_len + change_len) as usize;
                 out.extend_from_slice(&word.to_le_bytes());
                 out.truncate(end);
             }
-            _ => write_long(step, change, point, out),
+            _ => write_long(step, change, value, span_us, out),
         }
     }
 
@@ -91,15 +89,15 @@ impl Cursor {
     }
 }
 
-fn write_long(step: u64, change: Option<u64>, point: Point, out: &mut Vec<u8>) {
+fn write_long(step: u64, change: Option<u64>, value: f64, span_us: u64, out: &mut Vec<u8>) {
     out.push(LONG_FORM);
-    write_varint(step << 1 | u64::from(point.span_us > 0), out);
-    if point.span_us > 0 {
-        write_varint(point.span_us, out);
+    write_varint(step << 1 | u64::from(span_us > 0), out);
+    if span_us > 0 {
+        write_varint(span_us, out);
     }
     write_varint(change.map_or(RAW_VALUE, |change| change << 1), out);
     if change.is_none() {
-        out.extend_from_slice(&point.value.to_le_bytes());
+        out.extend_from_slice(&value.to_le_bytes());
     }
 }
 

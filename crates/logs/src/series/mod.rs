@@ -38,6 +38,7 @@ pub struct Series {
     first: Point,
     last: Point,
     out_of_order: bool,
+    longest_step_us: i64,
     origin_us: i64,
 }
 
@@ -87,15 +88,17 @@ impl Series {
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, mut point: Point) {
-        point.us = point.us.clamp(-FURTHEST_US, FURTHEST_US);
+    pub(crate) fn push(&mut self, Point { us, value, span_us }: Point) {
+        let us = us.clamp(-FURTHEST_US, FURTHEST_US);
         if self.len == 0 {
-            self.first = point;
+            self.first = Point { us, value, span_us };
         } else {
-            self.out_of_order |= point.us < self.last.us;
+            self.out_of_order |= us < self.last.us;
+            self.longest_step_us = self.longest_step_us.max(us - self.last.us);
         }
-        self.last = point;
-        self.cursor.write(point, &mut self.open);
+        // Field by field: copying the point whole would wait on the stores that made it.
+        (self.last.us, self.last.value, self.last.span_us) = (us, value, span_us);
+        self.cursor.write(us, value, span_us, &mut self.open);
         self.len += 1;
         if self.len.is_multiple_of(CHUNK_SAMPLES) {
             self.close_chunk();
@@ -130,6 +133,10 @@ impl Series {
 
     pub(crate) fn is_out_of_order(&self) -> bool {
         self.out_of_order
+    }
+
+    pub(crate) fn longest_step_us(&self) -> i64 {
+        self.longest_step_us
     }
 
     /// The same values, all at one time.

@@ -21,8 +21,7 @@ fn an_endless_line_is_refused_after_a_few_megabytes() {
 #[test]
 fn a_compression_bomb_is_refused() {
     let filler = format!("2,100,{}\n", "x".repeat(250)).repeat(4096);
-    let packers: [fn(&[u8]) -> Vec<u8>; 2] = [gzip, |bytes| zstd::encode_all(bytes, 3).unwrap()];
-    for pack in packers {
+    for pack in [gzip, |bytes: &[u8]| zstd::encode_all(bytes, 3).unwrap()] {
         let bomb =
             [pack(b"time_s,watts,note\n0,100,a\n1,100,a\n"), pack(filler.as_bytes()).repeat(1000)]
                 .concat();

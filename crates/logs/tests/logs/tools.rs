@@ -274,6 +274,23 @@ fn mlperf_events_are_read_after_their_prefix() {
 }
 
 #[test]
+fn the_power_daemon_gives_its_total_and_not_its_channels() {
+    let line =
+        |at| format!("Time;07-17-2024 20:49:5{at}.945;Watts;251{at},5;Volts;239,1;Ch1;Watts;849,2");
+    assert_eq!(
+        watts(&read(table("", 0..2, line) + "Time;07-17-2024 20:49:52.945;Watts;25")),
+        "0: 2510.5 2511.5"
+    );
+}
+
+#[test]
+fn rows_above_the_first_header_are_kept() {
+    let row = |at| format!(" 10:00:0{at}    0    10{at}     53\n");
+    let header = "#Time       gpu    pwr  gtemp\n#HH:MM:SS   Idx      W      C\n";
+    assert_eq!(watts(&read(row(0) + header + &row(1) + &row(2))), "0: 100 101 102");
+}
+
+#[test]
 fn a_large_number_without_a_unit_is_ambiguous() {
     assert_refused("time_s,power\n0,32402\n1,32312\n", "--power-unit");
     assert_warns(&read("time_s,power\n0,320\n1,310\n"), "names no unit");

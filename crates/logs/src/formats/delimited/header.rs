@@ -25,6 +25,7 @@ pub struct Header {
 /// Compared field by field; the greatest wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Fit {
+    has_rows: bool,
     names_power: bool,
     several_columns: bool,
     names_time: bool,
@@ -154,6 +155,7 @@ fn fit(lines: &[&[u8]], line: usize, delimiter: u8, options: &ReadOptions) -> Op
             && (data.is_empty() || delimiter == b' ' && names_time || holds_numbers(column))
     });
     (is_plausible && (!data.is_empty() || names_power && delimiter != b' ')).then_some(Fit {
+        has_rows: !data.is_empty(),
         names_power,
         several_columns: named > 1,
         names_time,

@@ -10,6 +10,7 @@ use std::collections::HashSet;
 
 use header::Header;
 use shape::Shape;
+pub use split::line as cells_of;
 
 use super::{names_power, stamp_line};
 use crate::ReadOptions;
@@ -97,13 +98,18 @@ pub fn read(
     let before_data = lines.iter().skip(first_row).take(3).take_while(|line| {
         !header::is_data(Row { text: line, cells: &split::line(line, delimiter) })
     });
-    let preamble = lines
-        .iter()
-        .take(first_row)
-        .chain(before_data)
-        .map(|line| cell::trim(line).to_vec())
-        .collect();
-    let skipped_bytes: usize = lines.iter().take(first_row).map(|line| line.len() + 1).sum();
+
+    // A log that was cut from a longer one has rows above its first header.
+    let is_row = |line: &&[u8]| {
+        let mut cells = split::line(line, delimiter);
+        shape.mend(line, &mut cells)
+            && cells.len() == shape.width
+            && is_like(Row { text: line, cells: &cells }, rows.first())
+    };
+    let start = lines.iter().take(first_row).position(is_row).unwrap_or(first_row);
+    let preamble = lines.iter().take(first_row).chain(before_data).filter(|line| !is_row(line));
+    let preamble = preamble.map(|line| cell::trim(line).to_vec()).collect();
+    let skipped_bytes: usize = lines.iter().take(start).map(|line| line.len() + 1).sum();
     input.head.drain(..skipped_bytes.min(input.head.len()));
     let last_cells = rows.iter().map(|row| row.cell(shape.last_needed));
     let last_cells: Vec<_> = last_cells.take(rows.len().saturating_sub(1)).collect();
@@ -116,6 +122,13 @@ pub fn read(
         collector.absorb(&mut extractor.batch)?;
     }
     table.read(Blocks::new(input.into_stream(), b'\n'), collector)
+}
+
+/// Whether a row has numbers in the same three or more places as the first row of data.
+fn is_like(row: Row, first: Option<&Row>) -> bool {
+    let has_digits = |cell: &[u8]| cell.first().is_some_and(u8::is_ascii_digit);
+    first.is_some_and(|first| first.iter().map(has_digits).eq(row.iter().map(has_digits)))
+        && row.iter().filter(|cell| has_digits(cell)).count() >= 3
 }
 
 /// The first rows of data, and the lines among them that are only a time.
