@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import openai
@@ -10,7 +12,7 @@ import pytest
 
 from harness.clients import closed_loop
 from harness.meter import cpu_meter
-from harness.servers import cpu_sensor, gate, llama_server
+from harness.servers import call, cpu_sensor, gate, llama_server
 
 QUESTIONS = [
     "What is the capital of France?",
@@ -150,3 +152,28 @@ def wait_until(condition, seconds):
     while not condition():
         assert time.monotonic() < deadline_s
         time.sleep(0.002)
+
+
+def test_no_request_follows_a_stream_onto_the_connection_that_llama_cpp_is_closing(
+    wattgate, tmp_path
+):
+    """The real server closes within microseconds unless it is paused; this one takes its time."""
+
+    class LateCloser(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(
+                b"HTTP/1.1 200 OK\r\nServer: llama.cpp\r\nKeep-Alive: timeout=5, max=100\r\n"
+                b"Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
+            )
+            time.sleep(0.5)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), LateCloser) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        upstream = SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}")
+        with gate(
+            wattgate, upstream, tmp_path / "run", ["--budget", "1MW", *cpu_sensor()]
+        ) as front:
+            replies = [call(f"{front.url}/completion", {"prompt": "Hi"}) for _ in range(5)]
+        server.shutdown()
+    assert replies == [{}] * 5

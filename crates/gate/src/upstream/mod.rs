@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HOST};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, SERVER};
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Either, Full};
@@ -57,6 +57,14 @@ impl UpstreamError {
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// llama.cpp offers keep-alive, yet closes the connection after every stream. A request sent before
+/// that close arrives, which a pause can delay, would be lost.
+fn closes_unannounced(reply: &Response<Incoming>) -> bool {
+    let headers = reply.headers();
+    headers.get(SERVER).is_some_and(|server| server.as_bytes().starts_with(b"llama.cpp"))
+        && !headers.contains_key(CONTENT_LENGTH)
 }
 
 pub(crate) struct Upstream {
@@ -110,7 +118,8 @@ impl Upstream {
             };
             let mut error = match reply {
                 Ok(reply) => {
-                    let (connection, pool) = (Some(connection), Arc::clone(&self.pool));
+                    let pool = (!closes_unannounced(&reply)).then(|| Arc::clone(&self.pool));
+                    let connection = Some(connection);
                     return Ok(reply.map(|body| UpstreamBody { body, connection, pool }));
                 }
                 Err(error) => error,
@@ -154,13 +163,13 @@ impl Upstream {
 pub(crate) struct UpstreamBody {
     body: Incoming,
     connection: Option<Connection>,
-    pool: Arc<Pool>,
+    pool: Option<Arc<Pool>>,
 }
 
 impl UpstreamBody {
     fn rest(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            self.pool.put(connection);
+        if let (Some(connection), Some(pool)) = (self.connection.take(), &self.pool) {
+            pool.put(connection);
         }
     }
 
