@@ -4,6 +4,7 @@ use wattgate_logs::Trace;
 use wattgate_report::format::{duration, energy, percent, power};
 
 use crate::counter::Verdict;
+use crate::windows::is_mostly_checked;
 use crate::{Analysis, DeviceStats, Options, Tariff};
 
 const MOST_NAMED: usize = 4;
@@ -38,7 +39,14 @@ pub(crate) fn list(
                     duration(resolution_s)
                 ));
             }
-            _ if stats.holding.is_some() => {}
+            _ if stats.holding.is_some() => {
+                if !is_mostly_checked(stats.checked_s, stats.window_s, analysis.duration_s) {
+                    let checked = duration(stats.checked_s);
+                    warnings.push(format!(
+                        "Because of gaps, {budget} could be checked for only {checked}."
+                    ));
+                }
+            }
             _ => warnings.push(format!(
                 "{budget} cannot be checked: no stretch of readings is longer than its window."
             )),

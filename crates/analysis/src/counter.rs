@@ -12,6 +12,7 @@ use crate::segment::Segment;
 const SHORTEST_BLOCK_S: f64 = 2.0;
 /// A block in which the two differ by this factor holds a fault of the counter.
 const WILD_FACTOR: f64 = 5.0;
+const SHORTEST_JUDGED_S: f64 = 1.0;
 const TOLERANCE: f64 = 0.1;
 /// Counters step and readings lag, by about this much time.
 const SLACK_S: f64 = 0.3;
@@ -64,7 +65,8 @@ struct Blocks {
 }
 
 impl Blocks {
-    fn add(&mut self, length_s: f64, counted_j: f64, read: (f64, f64), max_w: f64) {
+    fn add(&mut self, from: Sample, to: Sample, read: (f64, f64), max_w: f64) {
+        let (length_s, counted_j) = (to.t_s - from.t_s, to.value - from.value);
         let (integrated_j, covered_s) = read;
         let gap_s = length_s - covered_s;
         let most_j = WILD_FACTOR * integrated_j + 1.5 * max_w * gap_s;
@@ -96,35 +98,49 @@ pub(crate) fn judge(
     let Some(first) = counts.next() else { return Verdict::Unjudged };
     let mut integral = Integral { segments: power.peekable(), energy_j: 0.0, covered_s: 0.0 };
     let mut before = integral.until(first.t_s);
-    let mut blocks = Blocks::default();
-    let mut close = |from: Sample, to: Sample| {
-        let after = integral.until(to.t_s);
-        let read = (after.0 - before.0, after.1 - before.1);
-        blocks.add(to.t_s - from.t_s, to.value - from.value, read, max_w);
-        before = after;
+    let mut read_until = |t_s: f64| {
+        let after = integral.until(t_s);
+        let before = std::mem::replace(&mut before, after);
+        (after.0 - before.0, after.1 - before.1)
     };
-    let (mut opened, mut changed, mut last, mut risen_j) = (first, first, first, 0.0);
+    let mut blocks = Blocks::default();
+    let (mut opened, mut changed, mut last, mut stood_still) = (first, first, first, false);
+    let (mut lead_in, mut risen_j, mut step_j) = ((0.0, 0.0), 0.0, None::<f64>);
     for count in counts {
-        risen_j += (count.value - last.value).max(0.0);
-        if count.value < last.value || count.t_s - changed.t_s > SHORTEST_BLOCK_S {
+        let rise_j = count.value - std::mem::replace(&mut last, count).value;
+        if rise_j == 0.0 {
+            stood_still = true;
+            continue;
+        }
+        let is_late = count.t_s - changed.t_s > SHORTEST_BLOCK_S;
+        if is_late && changed == first && stood_still {
+            // A coarse counter was already some way to its first step.
+            (lead_in, opened) = (read_until(count.t_s), count);
+        } else {
             // A fall or a long wait gets a block of its own.
-            close(opened, changed);
-            opened = changed;
-        }
-        if count.value != last.value {
-            if count.value < last.value || count.t_s - opened.t_s >= SHORTEST_BLOCK_S {
-                close(opened, count);
-                opened = count;
+            let ends = [
+                (rise_j < 0.0 || is_late).then_some(changed),
+                (rise_j < 0.0 || count.t_s - opened.t_s >= SHORTEST_BLOCK_S).then_some(count),
+            ];
+            for end in ends.into_iter().flatten() {
+                blocks.add(opened, end, read_until(end.t_s), max_w);
+                opened = end;
             }
-            changed = count;
         }
-        last = count;
+        if rise_j > 0.0 {
+            risen_j += rise_j;
+            step_j = Some(step_j.map_or(rise_j, |least_j| least_j.min(rise_j)));
+        }
+        changed = count;
     }
-    close(opened, changed);
-    if last.t_s - changed.t_s > SHORTEST_BLOCK_S {
-        close(changed, last);
+    blocks.add(opened, changed, read_until(changed.t_s), max_w);
+    // At either end the counter may stand still for about one of its steps.
+    for (integrated_j, covered_s) in [lead_in, read_until(last.t_s)] {
+        if covered_s > SHORTEST_BLOCK_S && integrated_j > WILD_FACTOR * step_j.unwrap_or(0.0) {
+            blocks.faulty_s += covered_s;
+        }
     }
-    if last.t_s - first.t_s < 1.0 || blocks.compared_s + blocks.faulty_s == 0.0 && risen_j > 0.0 {
+    if blocks.compared_s + blocks.faulty_s < SHORTEST_JUDGED_S {
         Verdict::Unjudged
     } else if blocks.agree() {
         Verdict::Sound {

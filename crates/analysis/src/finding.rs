@@ -5,6 +5,7 @@ use wattgate_report::format::{duration, energy, percent, power};
 
 use crate::caveats::named;
 use crate::phases::IDLE;
+use crate::windows::is_mostly_checked;
 use crate::{Analysis, BudgetStats, DeviceStats, Throttling};
 
 /// Shares under this are not worth a reader's attention.
@@ -76,7 +77,7 @@ pub(crate) fn advice(analysis: &Analysis) -> Vec<String> {
     if !was_held_back {
         advice.extend(room(analysis));
     }
-    advice.extend(throttling(&analysis.devices));
+    advice.extend(throttling(&analysis.devices, analysis.duration_s.is_some()));
     for straggler in analysis.stragglers.iter().take(MOST_STRAGGLERS) {
         advice.push(format!(
             "Check device {}: it {}. If the devices work in step, it may be setting the pace.",
@@ -142,6 +143,8 @@ fn room(analysis: &Analysis) -> Vec<String> {
     };
     let mut advice = vec![format!("The load fits a budget of {budget} as it is{gain}{caution}")];
     let breaker = analysis.windows.iter().find(|window| window.window_s == BREAKER_WINDOW_S);
+    let breaker =
+        breaker.filter(|one| is_mostly_checked(one.checked_s, one.window_s, analysis.duration_s));
     if let Some(peak_w) = breaker.filter(|window| window.resolved).and_then(|window| window.peak_w)
         && peak_w < (1.0 - 2.0 * NOTABLE) * suggested.watts
     {
@@ -163,14 +166,16 @@ fn room(analysis: &Analysis) -> Vec<String> {
     advice
 }
 
-fn throttling(devices: &[DeviceStats]) -> Vec<String> {
-    let tell =
-        |share_of: &dyn Fn(&DeviceStats) -> Option<f64>, least: f64, what: &str, so: &str| {
-            let affected =
-                || devices.iter().filter(|one| share_of(one).is_some_and(|s| s >= least));
-            let most = percent(affected().filter_map(share_of).fold(0.0, f64::max));
-            Some(format!("{what} {} for up to {most} of the time{so}", named(affected())?))
-        };
+fn throttling(devices: &[DeviceStats], timed: bool) -> Vec<String> {
+    let tell = |share_of: &dyn Fn(&DeviceStats) -> Option<f64>,
+                least: f64,
+                what: &str,
+                so: &str| {
+        let affected = || devices.iter().filter(|one| share_of(one).is_some_and(|s| s >= least));
+        let most = percent(affected().filter_map(share_of).fold(0.0, f64::max));
+        let when = if timed { format!("for up to {most} of the time") } else { "just then".into() };
+        Some(format!("{what} {} {when}{so}", named(affected())?))
+    };
     let logged = |share: fn(Throttling) -> f64| move |one: &DeviceStats| one.throttling.map(share);
     let capped = ", so peaks show the limit and not the demand.";
     let unlogged = |one: &DeviceStats| one.at_limit_share.filter(|_| one.throttling.is_none());

@@ -12,6 +12,8 @@ pub(crate) const IDLE: &str = "idle";
 pub(crate) const ROLLOUT: &str = "rollout";
 const UPDATE: &str = "update";
 const BUSY: &str = "busy";
+const LOW: &str = "low load";
+const HIGH: &str = "high load";
 
 /// Levels are judged on means this long, so that pacing and noise are not taken for phases.
 const CELL_S: f64 = 1.0;
@@ -23,6 +25,9 @@ const LEAST_LEVEL_SHARE: f64 = 0.03;
 /// A training loop comes back to each phase, and stays in it for a while.
 const FEWEST_CHANGES: usize = 3;
 const FEWEST_CELLS_A_STAY: usize = 3;
+/// A lower level that is briefer or weaker than this is a checkpoint or a wait, not generation.
+const LEAST_ROLLOUT_SHARE: f64 = 0.25;
+const LEAST_ROLLOUT_POWER: f64 = 0.4;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Phase {
@@ -77,11 +82,16 @@ pub(crate) fn inferred(
     let means_w = without_blips(&means_w);
     let idle_w = idle_ceiling_w(&means_w, nameplate_w);
     let busy_w: Vec<f64> = means_w.iter().copied().filter(|watts| *watts >= idle_w).collect();
-    let split_w = two_levels(&busy_w).filter(|_| may_train);
-    let names = means_w.iter().map(|&watts| match split_w {
+    let levels = two_levels(&busy_w).map(|levels| {
+        let fits_training = levels.low_share > LEAST_ROLLOUT_SHARE
+            && levels.low_w > LEAST_ROLLOUT_POWER * levels.high_w;
+        let names = if may_train && fits_training { (ROLLOUT, UPDATE) } else { (LOW, HIGH) };
+        (levels.split_w(), names)
+    });
+    let names = means_w.iter().map(|&watts| match levels {
         _ if watts < idle_w => IDLE,
-        Some(split_w) if watts < split_w => ROLLOUT,
-        Some(_) => UPDATE,
+        Some((split_w, (low, _))) if watts < split_w => low,
+        Some((_, (_, high))) => high,
         None => BUSY,
     });
     join(cells.into_iter().zip(names))
@@ -145,8 +155,20 @@ fn idle_ceiling_w(means_w: &[f64], nameplate_w: Option<f64>) -> f64 {
     nameplate_w.map_or(near_lowest_w, |rated_w| near_lowest_w.clamp(0.15 * rated_w, 0.3 * rated_w))
 }
 
-/// The power that parts two clear, recurring levels (Otsu's method), if there are two.
-fn two_levels(values_w: &[f64]) -> Option<f64> {
+struct Levels {
+    low_w: f64,
+    high_w: f64,
+    low_share: f64,
+}
+
+impl Levels {
+    fn split_w(&self) -> f64 {
+        0.5 * (self.low_w + self.high_w)
+    }
+}
+
+/// Two clear, recurring levels (by Otsu's method), if there are two.
+fn two_levels(values_w: &[f64]) -> Option<Levels> {
     let mut sorted = values_w.to_vec();
     sorted.sort_by(f64::total_cmp);
     let (count, sum_w) = (sorted.len() as f64, sorted.iter().sum::<f64>());
@@ -159,11 +181,12 @@ fn two_levels(values_w: &[f64]) -> Option<f64> {
         (share * (1.0 - share) * (high_w - low_w).powi(2), share, low_w, high_w)
     });
     let (explained, share, low_w, high_w) = splits.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let split_w = 0.5 * (low_w + high_w);
+    let levels = Levels { low_w, high_w, low_share: share };
+    let split_w = levels.split_w();
     let changes = values_w.windows(2).filter(|two| (two[0] < split_w) != (two[1] < split_w));
     let is_clear = explained > CLEAR_SPLIT * variance
         && high_w > LEAST_LEVEL_RATIO * low_w
         && share.min(1.0 - share) > LEAST_LEVEL_SHARE
         && (FEWEST_CHANGES..=values_w.len() / FEWEST_CELLS_A_STAY).contains(&changes.count());
-    is_clear.then_some(split_w)
+    is_clear.then_some(levels)
 }

@@ -29,6 +29,8 @@ pub struct WindowStats {
     pub matters_to: &'static str,
     /// False when the log is too coarse for this window: its true peak may be higher.
     pub resolved: bool,
+    /// The time for which there was a whole window.
+    pub checked_s: f64,
     /// `None` when the log holds no whole window.
     pub peak_w: Option<f64>,
     /// When the window with the peak ended.
@@ -47,6 +49,8 @@ pub struct BudgetStats {
     pub watts: f64,
     pub window_s: f64,
     pub resolved: bool,
+    /// The time for which there was a whole window.
+    pub checked_s: f64,
     pub peak_w: Option<f64>,
     pub violation_share: Option<f64>,
     /// Over the worst ten minutes of busy time, or all of it when there is less.
@@ -72,6 +76,7 @@ impl WindowStats {
             window_s: watch.window_s,
             matters_to,
             resolved: resolves(resolution_s, watch.window_s),
+            checked_s: watch.watched_s,
             peak_w,
             peak_at_s: peak_w.map(|_| watch.peak_at_s),
             peak_to_average: peak_to_average(peak_w, mean_w),
@@ -104,6 +109,7 @@ impl BudgetStats {
             watts: budget.watts,
             window_s: budget.window_s,
             resolved: resolves(resolution_s, budget.window_s),
+            checked_s: watch.watched_s,
             peak_w: watch.peak_w(),
             violation_share: share,
             worst_violation_share: worst,
@@ -118,6 +124,11 @@ impl BudgetStats {
             }),
         }
     }
+}
+
+/// Whether gaps left whole windows over most of a log.
+pub(crate) fn is_mostly_checked(checked_s: f64, window_s: f64, duration_s: Option<f64>) -> bool {
+    checked_s + window_s >= 0.5 * duration_s.unwrap_or(0.0)
 }
 
 pub(crate) fn peak_to_average(peak_w: Option<f64>, mean_w: Option<f64>) -> Option<f64> {

@@ -26,9 +26,11 @@ fn a_sound_counter_is_preferred() {
 }
 
 #[test]
-fn a_counter_that_steps_slowly_is_not_counted_twice() {
-    let analysis = counted(100.0, |_| true, |t_s| 255.0 * 10.0 * (t_s / 10.0).floor());
-    assert_near(analysis.energy_j, 25_500.0, 1e-3);
+fn a_counter_that_steps_slowly_is_counted_from_step_to_step() {
+    let analysis = counted(100.0, |_| true, |t_s| 2500.0 * (t_s / 10.0 + 0.65).floor());
+    assert_near(analysis.energy_j, 25_000.0, 1e-3);
+    assert_eq!(analysis.devices[0].energy_basis, Some(EnergyBasis::Counter));
+    assert_eq!(analysis.warnings.iter().find(|warning| warning.contains("counter")), None);
 }
 
 #[test]

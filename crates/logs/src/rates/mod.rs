@@ -54,6 +54,7 @@ fn read_named(path: &Path, name: &str, options: &RateOptions) -> Result<RateSeri
     if stream.take(LARGEST_BYTES + 1).read_to_end(&mut text)? as u64 > LARGEST_BYTES {
         refuse!("is over 64 MiB; cut it down to the time of the log");
     }
+    text.push(b'\n');
     let table = Table::find(&text)?;
     let clock = times::read(&table, options)?;
     let column = table.rate_column(&clock.columns, options)?;

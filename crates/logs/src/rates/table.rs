@@ -26,7 +26,8 @@ fn filled_width(row: &[&[u8]]) -> usize {
 }
 
 impl<'a> Table<'a> {
-    /// The table begins at the first two lines in a row that hold a date in the same column.
+    /// The table begins at the first two lines in a row that hold a date in the same column. `text`
+    /// ends with a line end.
     pub fn find(text: &'a [u8]) -> Result<Self> {
         let is_blank =
             |line: &[u8]| line.iter().all(|byte| *byte <= b' ' || b",;\"".contains(byte));
@@ -62,8 +63,13 @@ impl<'a> Table<'a> {
             }
         }
         let (mut rows, mut cell_count) = (Vec::new(), 0);
-        for line in lines().skip(first).filter(|line| first == 0 || *line != head[first - 1]) {
-            let row = cells(line, delimiter);
+        let body = &text[head[first].as_ptr().addr() - text.as_ptr().addr()..];
+        split::lines(body, delimiter, |line, ranges| {
+            let line = &body[line];
+            if is_blank(line) || first > 0 && line == head[first - 1] {
+                return Ok(());
+            }
+            let row: Vec<_> = ranges.iter().map(|range| cell::trim(&body[range.clone()])).collect();
             if filled_width(&row) > names.len() {
                 refuse!(
                     "the row {} has more cells than the header has names; if it holds a decimal comma, save the file with quotes or semicolons",
@@ -75,7 +81,8 @@ impl<'a> Table<'a> {
                 refuse!("has over ten million cells; cut it down to the time of the log");
             }
             rows.push(row);
-        }
+            Ok(())
+        })?;
         Ok(Self { names, rows, delimiter })
     }
 

@@ -48,6 +48,7 @@ impl RateUnit {
     /// Finds a unit anywhere in `text`, such as a column's name.
     pub(super) fn parse(text: &str, kind: RateKind) -> Option<Self> {
         let text = text.to_lowercase().replace('₂', "2").replace("co2", " ").replace('¢', " ct ");
+        let text = text.replace("k wh", "kwh").replace("m wh", "mwh");
         let energies = [("kwh", 1.0), ("mwh", 1e3)];
         let (at, kwh) = energies.iter().find_map(|(name, kwh)| Some((text.rfind(name)?, *kwh)))?;
         let words: Vec<&str> = text[..at].split(|c: char| !c.is_alphabetic()).collect();
