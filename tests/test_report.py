@@ -89,6 +89,16 @@ def test_a_spike_one_reading_wide_is_drawn_at_its_full_height(show, report):
     assert trace.evaluate(HIGHEST_DRAWN_W) == pytest.approx(SPIKE_W, abs=10)
 
 
+def test_a_peak_alone_between_two_gaps_is_drawn(show, wattgate, tmp_path):
+    log, path = tmp_path / "log.csv", tmp_path / "report.html"
+    times_s = [*range(100), 50_001, 50_002, *range(99_900, 100_000)]
+    rows = (f"{t_s},{SPIKE_W if 100 < t_s < 99_900 else 300}\n" for t_s in times_s)
+    log.write_text("time_s,power_w\n" + "".join(rows))
+    run(wattgate, "analyze", log, "--html", path)
+    trace = show(path).locator(".chart").first
+    assert trace.evaluate(HIGHEST_DRAWN_W) == pytest.approx(SPIKE_W, abs=10)
+
+
 def test_dragging_zooms_in_and_a_double_click_zooms_out(show, report):
     page = show(report[0])
     trace = page.locator(".chart").first
@@ -105,14 +115,15 @@ def test_dragging_zooms_in_and_a_double_click_zooms_out(show, report):
     assert trace.evaluate(SHOWN_S) == whole_s
 
 
-def test_nothing_is_wider_than_a_printed_page(show, report):
+def test_a_printed_page_fits_every_table_and_keeps_the_peak(show, report):
     page = show(report[0])
     page.set_viewport_size({"width": 688, "height": 1000})
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     edges = "all => all.map((one) => one.getBoundingClientRect().right)"
     assert max(page.locator("table, canvas").evaluate_all(edges)) <= 688
-    assert page.pdf().count(b"/Subtype /Image") >= 3
+    trace = page.locator(".chart").first
+    assert trace.evaluate(HIGHEST_DRAWN_W) == pytest.approx(SPIKE_W, abs=10)
 
 
 def test_a_comparison_draws_every_run(show, wattgate, log):
@@ -126,6 +137,6 @@ def test_duckdb_finds_the_same_energy_in_a_record_and_reads_its_export(wattgate,
     run(wattgate, "record", "--sensor", "cpu", "--duration", "2s", "--out", out)
     result = json.loads(run(wattgate, "analyze", out, "--export", tidy, "--json"))
     energy = f"select sum(power_w * (end_s - start_s)) from '{out}/samples-*.jsonl'"
-    assert duckdb.sql(energy).fetchone()[0] == pytest.approx(result["energy_j"], rel=0.05)
+    assert duckdb.sql(energy).fetchall()[0][0] == pytest.approx(result["energy_j"], rel=0.05)
     samples = sum(device["samples"] for device in result["devices"])
-    assert duckdb.sql(f"select count(power_w) from '{tidy}'").fetchone()[0] == samples
+    assert duckdb.sql(f"select count(power_w) from '{tidy}'").fetchall()[0][0] == samples

@@ -86,6 +86,12 @@
     };
   }
 
+  // Readings between two gaps can be narrower than a pixel, so each such run begins with a dot.
+  function afterGaps(plot, series) {
+    const values = plot.data[series];
+    return [...values.keys()].filter((at) => values[at] != null && values[at - 1] === null);
+  }
+
   function draw(holder, chart) {
     const series = [{}];
     const bands = [];
@@ -96,7 +102,8 @@
       if (!line.high.length) return [line.x, line.y];
       // The edges are stroked as well as filled: a peak thinner than a pixel must still show.
       const edge = { stroke: colour + "73", width: 1, points: { show: false } };
-      series.push({ ...edge, label: "highest" }, { ...edge, label: "lowest" });
+      const dots = { show: false, filter: afterGaps, size: 3, width: 0, fill: colour };
+      series.push({ ...edge, label: "highest", points: dots }, { ...edge, label: "lowest" });
       bands.push({ series: [series.length - 2, series.length - 1], fill: colour + "33" });
       return [line.x, line.y, line.high, line.low];
     });
