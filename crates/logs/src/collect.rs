@@ -71,6 +71,7 @@ pub struct Channel {
     pub series: Series,
     pub states_unit: bool,
     pub missing: usize,
+    pub min: f64,
     pub max: f64,
     sum: f64,
 }
@@ -150,6 +151,7 @@ impl Collector {
                 channel.missing += 1;
             } else {
                 channel.sum += reading.value;
+                channel.min = channel.min.min(reading.value);
                 channel.max = channel.max.max(reading.value);
             }
         }
@@ -197,6 +199,7 @@ impl Collector {
                 series,
                 states_unit: false,
                 missing: 0,
+                min: f64::INFINITY,
                 max,
                 sum: 0.0,
             });

@@ -114,8 +114,8 @@ pub enum ReadingKind {
     SpanMean,
 }
 
-/// What a log may hold beside power. Apart from `Energy`, a value holds until the next sample, and
-/// repeats may have been left out.
+/// What a log may hold beside power. Apart from `Energy`, a value holds until the next sample. Of a
+/// long log's utilisation and temperature, only a sample or two a second are kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     /// The hardware's energy counter in joules, as logged: it may wrap, reset, freeze or be

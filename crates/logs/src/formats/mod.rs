@@ -70,7 +70,7 @@ fn read_text(
     }
     let is_xml =
         opens_with(|line| line.starts_with(b"<?xml") || line.starts_with(b"<nvidia_smi_log"));
-    if !is_xml && !input.head.contains(&b'\n') && input.head.len() >= 1 << 20 {
+    if !is_xml && !input.head.contains(&b'\n') && input.goes_on() {
         refuse!("starts with a line longer than 1 MiB, which no log has");
     }
     if lines.is_empty() {

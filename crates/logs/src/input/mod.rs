@@ -72,10 +72,15 @@ impl<'a> Input<'a> {
         self.head.starts_with(b"PAR1")
     }
 
+    /// Whether there may be more than the head.
+    pub fn goes_on(&self) -> bool {
+        self.head.len() == HEAD_BYTES
+    }
+
     /// The whole lines of the head, and its last line too if nothing follows.
     pub fn head_lines(&self) -> Vec<&[u8]> {
         let mut lines: Vec<_> = self.head.split(|&byte| byte == b'\n').take(20_000).collect();
-        if self.head.len() == HEAD_BYTES && lines.len() > 1 {
+        if self.goes_on() && lines.len() > 1 {
             lines.pop();
         }
         lines

@@ -5,6 +5,7 @@ mod metric;
 mod words;
 
 pub use metric::{Certainty, Covers, Metric, Quantity};
+use words::place_in;
 pub use words::{Words, among};
 
 use crate::TimeUnit;
@@ -74,15 +75,14 @@ pub fn labels(name: &str) -> Vec<(Label, usize)> {
     let words = Words::of(leaf(name));
     let joined = words.joined();
     let depth = 100 * name.matches(PATH_SEPARATOR).count();
-    let rank_in =
-        |list: &str, word: &str| list.split_ascii_whitespace().position(|listed| listed == word);
+
     let mut found: Vec<_> = LABELS
         .iter()
-        .filter_map(|&(label, list)| Some((label, depth + rank_in(list, &joined)?)))
+        .filter_map(|&(label, list)| Some((label, depth + place_in(list, &joined)?)))
         .collect();
     let unitless: String =
         words.all.iter().filter(|word| unit_named(word).is_none()).map(String::as_str).collect();
-    if let Some(rank) = rank_in(TIMES, &unitless) {
+    if let Some(rank) = place_in(TIMES, &unitless) {
         found.push((Label::Time, depth + rank));
     } else if words.has(TIMES)
         || words.has(MAYBE_TIMES)

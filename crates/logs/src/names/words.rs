@@ -59,7 +59,12 @@ impl Words {
 }
 
 pub fn among(word: &str, list: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
+    place_in(list, word).is_some()
+}
+
+pub fn place_in(list: &str, word: &str) -> Option<usize> {
+    // Nearly every word is in no list, which a plain search shows much sooner.
+    list.contains(word).then(|| list.split_ascii_whitespace().position(|listed| listed == word))?
 }
 
 /// `GPUPowerDraw0mW` gives `GPU`, `Power`, `Draw`, `0` and `mW`.

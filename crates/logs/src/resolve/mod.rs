@@ -193,7 +193,7 @@ impl<'a> Resolver<'a> {
                     parts.push(self.timeline.place_power(part, &mut self.notes)?);
                 }
             }
-            let surveyed = |series: Series| (Survey::of(&series), series);
+            let surveyed = |series: Series| (Survey::of(&series, &candidate.slices), series);
             placed.push(
                 slices.iter().map(|parts| surveyed(series::overlay(parts))).collect::<Vec<_>>(),
             );

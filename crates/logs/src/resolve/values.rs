@@ -31,11 +31,18 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(series: &Series) -> Self {
+    /// `sources` are the channels that `series` was made from. Where they hold nothing to remove
+    /// or to count, the start of the series shows all that is needed.
+    pub fn of(series: &Series, sources: &[&Channel]) -> Self {
+        let is_plain = |channel: &&Channel| {
+            channel.missing == 0 && channel.min > 0.0 && channel.max < BEYOND_A_GPU_W
+        };
+        let len =
+            if sources.iter().all(is_plain) { series.len().min(10_000) } else { series.len() };
         let mut survey = Self::default();
-        let stride = series.len().div_ceil(999).max(1);
+        let stride = len.div_ceil(999).max(1);
         let (mut sizes, mut until_next) = (Vec::new(), 0);
-        for Point { value, .. } in series.points() {
+        for Point { value, .. } in series.points().take(len) {
             if value > 4000.0 && is_sentinel(value) {
                 survey.sentinels += 1;
             } else if value.abs() > 0.0 {

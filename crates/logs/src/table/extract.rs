@@ -18,6 +18,9 @@ use crate::{Decimal, ReadOptions, limits};
 
 const UNSEEN: u32 = u32::MAX;
 const MOST_NAMES: usize = 10_000;
+/// GPUs refresh utilisation and temperature about once a second, so a long log need not be read
+/// more often. Not a round figure, which would beat with a workload's own rhythm.
+const SLOW_VALUES_EVERY_US: u64 = 650_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -34,6 +37,8 @@ struct RowDevice {
     channels: Vec<u32>,
     /// For each value column, how to take a plain number from it. Empty until a row has shown that.
     shortcuts: Vec<Shortcut>,
+    /// When its utilisation and temperature were last taken, in this block.
+    slow_values_us: Option<i64>,
     /// The device whose row came next last time, which is nearly always next again.
     follower: usize,
 }
@@ -46,6 +51,7 @@ struct Shortcut {
     /// The one letter after the number and a space, if there is one.
     suffix: Option<u8>,
     unit: Unit,
+    is_slow: bool,
 }
 
 pub struct Extractor<'a> {
@@ -100,6 +106,17 @@ impl<'a> Extractor<'a> {
         self.metrics.push(self.plan.adopt(metric, self.options));
     }
 
+    /// Forgets what earlier blocks held, so that a block gives the same whichever thread reads it.
+    pub fn begin_block(&mut self) {
+        self.devices.iter_mut().for_each(|device| device.slow_values_us = None);
+    }
+
+    #[inline(always)]
+    fn slow_values_are_due(&self, device: usize, us: i64) -> bool {
+        let taken_us = self.devices[device].slow_values_us.filter(|_| self.plan.thins_slow_values);
+        taken_us.is_none_or(|taken_us| us.abs_diff(taken_us) >= SLOW_VALUES_EVERY_US)
+    }
+
     /// Takes a line that is only a time as the time of the rows after it.
     pub fn stamp_line(&mut self, line: &[u8]) -> bool {
         let us = self.plan.stamp_lines.as_mut().and_then(|reader| reader.read(line));
@@ -118,7 +135,8 @@ impl<'a> Extractor<'a> {
     fn take_usual(&mut self, row: Row, us: i64) -> bool {
         let Some(device) = self.expected_device(row) else { return false };
         let (shortcuts, before) = (&self.devices[device].shortcuts, self.batch.readings.len());
-        for shortcut in shortcuts {
+        let takes_all = self.slow_values_are_due(device, us);
+        for shortcut in shortcuts.iter().filter(|shortcut| takes_all || !shortcut.is_slow) {
             let Some(value) = number::plain(row.cell(shortcut.column), shortcut.suffix) else {
                 self.batch.readings.truncate(before);
                 return false;
@@ -128,6 +146,9 @@ impl<'a> Extractor<'a> {
         }
         if shortcuts.is_empty() {
             return false;
+        }
+        if takes_all {
+            self.devices[device].slow_values_us = Some(us);
         }
         self.latest_device = device;
         self.batch.tally.rows += 1;
@@ -154,6 +175,7 @@ impl<'a> Extractor<'a> {
                 channel: *self.devices[device].channels.get(metric)?,
                 suffix,
                 unit,
+                is_slow: is_slow(*quantity),
             })
         };
         let points_are_decimal =
@@ -173,11 +195,17 @@ impl<'a> Extractor<'a> {
             return Ok(Outcome::Taken);
         }
         let device = self.device(row)?;
+        let takes_all = self.slow_values_are_due(device, us);
+        if takes_all {
+            self.devices[device].slow_values_us = Some(us);
+        }
         let (mut powers_due, mut powers_read) = (false, false);
         for index in 0..self.values.len() + usize::from(in_long.is_some()) {
             let (column, metric) = self.values.get(index).copied().or(in_long).unwrap_or_default();
             let cell = row.cell(column);
-            if cell.is_empty() && self.plan.sparse {
+            if cell.is_empty() && self.plan.sparse
+                || !takes_all && is_slow(self.metrics[metric].quantity)
+            {
                 continue;
             }
             let channel = match self.devices[device].channels.get(metric) {
@@ -315,6 +343,7 @@ impl<'a> Extractor<'a> {
             },
             channels: Vec::new(),
             shortcuts: Vec::new(),
+            slow_values_us: None,
             follower: device,
         });
         self.devices_by_key.insert(self.scratch.clone(), device);
@@ -386,6 +415,10 @@ impl<'a> Extractor<'a> {
         }
         Ok(value.unwrap_or(f64::NAN))
     }
+}
+
+fn is_slow(quantity: Quantity) -> bool {
+    matches!(quantity, Quantity::Utilization | Quantity::Temperature)
 }
 
 /// A value that is not written as a decimal number. A phase's value is a hash of its name.

@@ -27,6 +27,8 @@ pub struct Traits {
     pub may_be_localised: bool,
     /// Every column of bare numbers is power, as in a Grafana panel about power.
     pub all_power: bool,
+    /// Long enough for speed to matter.
+    pub is_long_log: bool,
     /// Reads the times that stand on lines of their own between the rows.
     pub stamp_lines: Option<TimeReader>,
 }
@@ -48,6 +50,8 @@ pub struct Plan {
     pub long: Option<Long>,
     pub marks: Marks,
     pub sparse: bool,
+    /// Only where a reading's time and device do not follow from its position.
+    pub thins_slow_values: bool,
     /// The device column says that the rows are GPUs.
     rows_are_gpus: bool,
 }
@@ -124,7 +128,10 @@ impl Plan {
                 }),
             );
         }
+        let is_self_describing =
+            time.is_some() && !devices.device.is_empty() && options.interval_s.is_none();
         let mut plan = Self {
+            thins_slow_values: traits.is_long_log && is_self_describing && long.is_none(),
             stamp_lines: traits.stamp_lines.filter(|_| time.is_none()),
             time,
             rows_are_gpus: devices

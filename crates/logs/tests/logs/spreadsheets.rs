@@ -116,6 +116,22 @@ fn a_reversed_meter_is_flipped_and_a_negative_glitch_dropped() {
 }
 
 #[test]
+fn a_long_log_keeps_all_its_power_and_enough_of_its_utilisation() {
+    let trace =
+        read(table("timestamp, index, power.draw [W], utilization.gpu [%]", 0..40_000, |row| {
+            format!(
+                "{}, 0, 300.00 W, {} %",
+                stamp(f64::from(row) / 10.0),
+                if row % 10 < 3 { 100 } else { 0 }
+            )
+        }));
+    let busy = trace.devices[0].side(wattgate_logs::Side::Utilization).unwrap();
+    let mean = busy.iter().map(|sample| sample.value).sum::<f64>() / busy.len() as f64;
+    assert_eq!(trace.devices[0].power.len(), 40_000);
+    assert!(busy.len() < 8000 && (mean - 0.3).abs() < 0.005, "{mean}");
+}
+
+#[test]
 fn a_file_of_many_blocks_keeps_every_row_in_order() {
     const ROWS: u32 = 60_000;
     let trace = read(table("timestamp,gpu,note,power_w", 0..ROWS, |row| {

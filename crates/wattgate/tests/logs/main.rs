@@ -51,7 +51,7 @@ fn differences(log: &Path, mut expected: &Value) -> Vec<String> {
     }
     let mut found = Vec::new();
     let mut compare = |what: &str, ours: &Value, expected: &Value| {
-        if !is_close(ours, expected) && !(ours.is_null() && expected.is_null()) {
+        if !is_close(ours, expected) && ours != expected {
             found.push(format!("{what} is {ours}, not {expected}"));
         }
     };

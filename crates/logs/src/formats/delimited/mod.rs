@@ -75,6 +75,7 @@ pub fn read(
         names.first().is_some_and(|name| name == "Time") && file_name.contains("-data-");
     let traits = Traits {
         sparse: false,
+        is_long_log: input.goes_on(),
         may_be_localised: delimiter == b';',
         all_power: is_grafana && Words::of(file_name).has("power watts"),
         stamp_lines: TimeReader::learn(&stamp_lines, None, options),
@@ -213,6 +214,7 @@ impl Table<'_> {
     }
 
     fn read_block(&self, block: &[u8], extractor: &mut Extractor) -> Result<()> {
+        extractor.begin_block();
         split::lines(block, self.delimiter, |line, cells| {
             if self.plan.stamp_lines.is_some() && self.take_stamp(&block[line.clone()], extractor) {
                 return Ok(());
