@@ -231,7 +231,9 @@ fn summarize(
 /// The figures that build on those of [`summarize`].
 fn explain(analysis: &mut Analysis, trace: &Trace, options: &Options, pass: Pass) {
     let nameplate_w = headroom::nameplate_w(&analysis.devices);
-    let planning = headroom::planning_peak(&analysis.windows);
+    // An hourly meter resolves none of the table's windows, but still has a peak to plan by.
+    let own_window_s = analysis.resolution_s.filter(|interval_s| *interval_s > BILLING_WINDOW_S);
+    let planning = headroom::planning_peak(&analysis.windows).or(own_window_s.zip(analysis.peak_w));
     analysis.suggested_budget = planning
         .and_then(|(window_s, peak_w)| SuggestedBudget::new(window_s, peak_w, &pass.levels));
     let (window_s, peak_w) = planning.unzip();

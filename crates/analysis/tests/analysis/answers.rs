@@ -128,6 +128,12 @@ fn the_suggested_budget_is_never_passed() {
     assert_eq!(under(trace(), &["561W@1s"]).budgets[0].violation_share, Some(0.0));
 }
 
+#[test]
+fn an_hourly_log_gets_a_budget_over_an_hour() {
+    let suggested = under(single((3600.0, 86_400.0), |_| 1000.0), &[]).suggested_budget.unwrap();
+    assert_eq!((suggested.watts, suggested.window_s), (1020.0, 3600.0));
+}
+
 fn training(t_s: f64) -> f64 {
     match t_s % 100.0 {
         ..60.0 => 380.0 + 20.0 * (t_s * 7.0).sin(),
