@@ -11,8 +11,10 @@ import csv
 import statistics
 import sys
 
-MEAN_PROMPT_TOKENS = 400
-PREFILL_W = 800.0
+# Chosen so that the one-second mean wanders as it does in the published 10 Hz traces.
+MEAN_PROMPT_TOKENS = 320
+LONE_PREFILL_W = 820.0
+SHARDED_PREFILL_W = 700.0  # each GPU also waits for the others
 PREFILL_FLOPS_PER_GPU = 495e12  # half of an H100's dense bf16 peak
 THROTTLED_ABOVE_W = 675.0
 LARGEST_BATCH = 256
@@ -48,14 +50,15 @@ def main(sweep: str, model: str, gpus: str, billions: str) -> None:
     step_s, each_s = fit_line(batches, times)
     step_j, each_j = fit_line(batches, energies)
 
+    prefill_w = LONE_PREFILL_W if gpus == "1" else SHARDED_PREFILL_W
     prefill_rate = int(gpus) * PREFILL_FLOPS_PER_GPU / (2e9 * float(billions))
     prefill_s = MEAN_PROMPT_TOKENS / float(rows[0]["avg_output_tokens"]) / prefill_rate
     print(f"step_s = {step_s:.5f}")
     print(f"step_w = {step_j / step_s:.0f}")
     print(f"sequence_s = {each_s - prefill_s:.7f}")
-    print(f"sequence_w = {(each_j - prefill_s * PREFILL_W) / (each_s - prefill_s):.0f}")
+    print(f"sequence_w = {(each_j - prefill_s * prefill_w) / (each_s - prefill_s):.0f}")
     print(f"prefill_tokens_per_s = {round(prefill_rate, -2):.0f}")
-    print(f"prefill_w = {PREFILL_W:.0f}")
+    print(f"prefill_w = {prefill_w:.0f}")
 
 
 if __name__ == "__main__":

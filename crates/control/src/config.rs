@@ -58,6 +58,21 @@ impl Config {
         }
     }
 
+    /// When the first tick after `now_s` is due. Ticks sway by a whole interval every second or
+    /// two: requests start at ticks, and a sensor that glimpses at the same pace would otherwise
+    /// see every prefill or none.
+    pub fn next_tick_s(&self, now_s: f64) -> f64 {
+        const SWAY_PER_TICK: f64 = 0.13;
+        let due_s =
+            |tick: f64| (tick + 1.0 - (tick * SWAY_PER_TICK % 2.0 - 1.0).abs()) * self.tick_s;
+        let tick = (now_s / self.tick_s).floor().max(1.0);
+        [tick - 1.0, tick, tick + 1.0]
+            .map(due_s)
+            .into_iter()
+            .find(|due_s| *due_s > now_s)
+            .unwrap_or(due_s(tick + 2.0))
+    }
+
     pub fn shortest_window_s(&self) -> f64 {
         self.budgets.iter().map(|budget| budget.window_s).fold(f64::INFINITY, f64::min)
     }

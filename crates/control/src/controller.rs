@@ -101,7 +101,7 @@ impl Controller {
         } else if starting {
             (self.guard.await_readings(), Reason::Exploring)
         } else if blind {
-            (self.guard.fall_back(Reason::StaleReadings), Reason::StaleReadings)
+            (self.guard.fall_back(), Reason::StaleReadings)
         } else if on_probation {
             (self.guard.check(self.guard.safe_setting()).0, Reason::PolicyFault)
         } else {
@@ -166,8 +166,12 @@ impl Controller {
         self.over_at_floor_s = (self.over_at_floor_s + change_s).clamp(0.0, FLOOR_VERDICT_S);
         self.unattainable = self.over_at_floor_s >= FLOOR_VERDICT_S
             || self.unattainable && self.over_at_floor_s > 0.0;
-        let limited = matches!(self.last_reason, Reason::Budget | Reason::Prefill | Reason::Floor);
-        self.advice.tick(&load, span.mean_w, limited && input.pacing.is_none(), elapsed_s);
+        self.advice.tick(
+            &load,
+            span.mean_w,
+            self.last_reason.is_power() && input.pacing.is_none(),
+            elapsed_s,
+        );
     }
 
     fn observation(&self, input: &Input) -> Observation {

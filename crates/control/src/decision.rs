@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::guard::Command;
 use crate::meter::PowerSpan;
 use crate::pacing::Pacing;
-use crate::{Allowance, Load};
+use crate::{Allowance, Budget, Load};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Input {
@@ -59,6 +59,13 @@ pub enum Reason {
     PolicyFault,
 }
 
+impl Reason {
+    /// Whether a budget is what held work back.
+    pub(crate) fn is_power(self) -> bool {
+        matches!(self, Self::Budget | Self::Prefill | Self::Floor)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
@@ -105,4 +112,10 @@ pub struct Standing {
     /// Over the last ten minutes of busy time.
     pub recent_violation_share: f64,
     pub holding: bool,
+}
+
+impl Standing {
+    pub fn budget(&self) -> Budget {
+        Budget { watts: self.watts, window_s: self.window_s }
+    }
 }

@@ -26,16 +26,25 @@ pub struct WindowTooShort {
 
 /// The period for the shortest budget window and a pause that takes `delay_s` to act.
 ///
-/// A window that holds few periods ripples with them, so short windows get a short period.
+/// GPU sensors glimpse every 100 ms. The usual periods stand in golden ratios to that, so that a few
+/// glimpses sample the whole cycle.
 pub fn period_for(window_s: f64, delay_s: f64) -> Result<f64, WindowTooShort> {
     const DELAYS_PER_PERIOD: f64 = 4.0;
+    const PERIODS_S: [f64; 4] = [0.072, 0.138, 0.162, 0.262];
+    /// Even with its jitter, a pause must end before the watchdog takes it for a stuck one.
+    const LONGEST_PERIOD_S: f64 = 2.4;
     const FEWEST_PERIODS: f64 = 2.0;
     let shortest_s = DELAYS_PER_PERIOD * delay_s;
     let shortest_window_s = FEWEST_PERIODS * shortest_s;
     if window_s < shortest_window_s {
         return Err(WindowTooShort { delay_s, window_s, shortest_window_s });
     }
-    Ok((window_s / 10.0).clamp(0.06, 0.1).max(shortest_s))
+    // Each pause has a cost, so a window that can take the ripple gets fewer of them.
+    let wanted_s = shortest_s.max((window_s / 20.0).min(0.1));
+    Ok(PERIODS_S
+        .into_iter()
+        .find(|period_s| *period_s >= wanted_s)
+        .unwrap_or(shortest_s.min(LONGEST_PERIOD_S)))
 }
 
 /// What the workload should be doing, and when to ask again.

@@ -68,6 +68,7 @@ impl Control {
             let weights = match &self.policy {
                 // A pipe could not be read a second time.
                 PolicySpec::Ppo(Some(file)) if file.is_file() => std::fs::read(file).ok(),
+                PolicySpec::Ppo(None) => Some(wattgate_control::policy::ppo::SHIPPED.to_vec()),
                 _ => None,
             };
             manifest.set_policy(&self.policy.to_string(), weights.as_deref());
@@ -209,8 +210,13 @@ impl Session {
         ticker.tick(false);
         let (clock, stop) = (self.monitor.clock(), self.stop.clone());
         let interval_s = manifest.interval_s;
+        let config = ticker.steering.as_ref().map(|steering| steering.config.clone());
+        let next_tick_s = move |now_s| match &config {
+            Some(config) => config.next_tick_s(now_s),
+            None => next_turn_s(now_s, interval_s),
+        };
         self.threads.push(Builder::new().name("tick".into()).spawn(move || {
-            while stop.sleep_until(clock.instant(next_turn_s(clock.now_s(), interval_s))) {
+            while stop.sleep_until(clock.instant(next_tick_s(clock.now_s()))) {
                 ticker.tick(false);
             }
             ticker.tick(true);

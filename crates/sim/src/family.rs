@@ -52,6 +52,16 @@ impl Dice {
 /// A server of one to four GPUs, from the flat power curve of an H100 to a steep one, with a
 /// window of 0.5 to 5 s and a budget 20% under its mean draw while busy and uncontrolled.
 pub fn random_scenario(seed: u64) -> Result<Scenario, SetupError> {
+    let mut scenario = draw_unbudgeted(seed);
+    let free_running_w = uncontrolled(&scenario, &Setup::new(&scenario, seed))?.busy_mean_w;
+    scenario
+        .budgets
+        .iter_mut()
+        .for_each(|budget| budget.watts = (BUDGET_SHARE * free_running_w).round());
+    Ok(scenario)
+}
+
+fn draw_unbudgeted(seed: u64) -> Scenario {
     let mut dice = Dice(ChaCha8Rng::seed_from_u64(seed ^ 0x5CE7_A210));
     let limit_w = dice.pick([300.0, 400.0, 700.0]);
     let gpu = GpuSpec {
@@ -99,7 +109,9 @@ pub fn random_scenario(seed: u64) -> Result<Scenario, SetupError> {
         }
     };
     let window_s = dice.pick([0.5, 1.0, 2.0, 5.0]);
-    let mut scenario = Scenario {
+    // A quick wander is noise, and can be far larger than a slow one.
+    let wander_memory_s = dice.between(0.05, 5.0);
+    Scenario {
         format: 1,
         description: format!("Random server {seed}"),
         duration_s: 210.0,
@@ -107,8 +119,8 @@ pub fn random_scenario(seed: u64) -> Result<Scenario, SetupError> {
         drift: DriftSpec {
             swing: dice.between(0.005, 0.04),
             swing_period_s: dice.between(60.0, 600.0),
-            wander: dice.between(0.004, 0.02),
-            wander_memory_s: dice.between(0.3, 5.0),
+            wander: dice.between(0.004, 0.02) * (0.5 / wander_memory_s).max(1.0).sqrt(),
+            wander_memory_s,
         },
         pause: PauseSpec {
             above_idle_w: limit_w * dice.between(0.005, 0.08),
@@ -127,8 +139,5 @@ pub fn random_scenario(seed: u64) -> Result<Scenario, SetupError> {
         gpu,
         engine,
         traffic: TrafficSpec { arrivals, mixes, quiet: Vec::new() },
-    };
-    let free_running_w = uncontrolled(&scenario, &Setup::new(&scenario, seed))?.busy_mean_w;
-    scenario.budgets = vec![Budget { watts: (BUDGET_SHARE * free_running_w).round(), window_s }];
-    Ok(scenario)
+    }
 }

@@ -105,6 +105,11 @@ impl Server {
             && !(self.pause.at_step_end && self.running.is_some())
     }
 
+    /// Whether a pause has been asked for and has yet to take effect.
+    pub fn is_pausing(&self) -> bool {
+        self.pause_from_s.is_some() && !self.is_paused()
+    }
+
     /// Runs until `until_s`, adding the ids of requests that end to `finished`.
     pub fn advance(&mut self, until_s: f64, finished: &mut Vec<u64>) {
         while self.now_s < until_s {

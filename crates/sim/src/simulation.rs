@@ -49,8 +49,7 @@ pub struct Simulation {
     duty: f64,
     beat: Beat,
     awaiting_pause: bool,
-    tick_s: f64,
-    ticks: u32,
+    config: Config,
     polls: u32,
     requests: u64,
     finished: Vec<u64>,
@@ -61,8 +60,7 @@ impl Simulation {
         let Setup { config, seed, .. } = setup;
         config.check()?;
         let pacer = if setup.pace {
-            let step_s =
-                if scenario.pause.at_step_end { 0.5 * scenario.engine.step_s } else { 0.0 };
+            let step_s = if scenario.pause.at_step_end { scenario.engine.step_s } else { 0.0 };
             let period_s = period_for(config.shortest_window_s(), scenario.pause.delay_s + step_s)?;
             // The controller is left to guess the paused power, which is the harder case.
             Some((Pacing { period_s, paused_w: None }, Metronome::new(period_s, *seed)))
@@ -81,8 +79,7 @@ impl Simulation {
             duty: 1.0,
             beat: Beat { paused: false, until_s: f64::INFINITY },
             awaiting_pause: false,
-            tick_s: config.tick_s,
-            ticks: 0,
+            config: config.clone(),
             polls: 0,
             requests: 0,
             finished: Vec::new(),
@@ -99,8 +96,7 @@ impl Simulation {
 
     /// Runs to the next tick, and returns its time and the controller's input.
     pub fn tick(&mut self) -> (f64, Input) {
-        self.ticks += 1;
-        let tick_s = f64::from(self.ticks) * self.tick_s;
+        let tick_s = self.config.next_tick_s(self.server.now_s());
         while self.server.now_s() < tick_s {
             let poll_s = f64::from(self.polls + 1) * STEP_TIMING_POLL_S;
             let until_s = tick_s.min(poll_s).min(self.beat.until_s);
@@ -169,7 +165,7 @@ impl Simulation {
             self.beat = metronome.took_effect(now_s);
         }
         self.server.set_paused(self.beat.paused);
-        self.awaiting_pause = self.beat.paused && !self.server.is_paused();
+        self.awaiting_pause = self.server.is_pausing();
         if self.awaiting_pause {
             self.beat.until_s = now_s + 0.002;
         }

@@ -6,6 +6,8 @@ use crate::{Allowance, Load};
 
 /// How far under the aim power is later held, to repay a window's slack that was spent.
 const REPAYMENT: f64 = 0.8;
+/// The error in a prompt's cost grows with the prompt, which a fixed margin would not cover.
+const PREFILL_CAUTION: f64 = 1.04;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Forecast<'a> {
@@ -16,8 +18,6 @@ pub(super) struct Forecast<'a> {
     pub duty: f64,
     /// How long admitted sequences must be expected to stay.
     pub commitment_s: f64,
-    /// The share of the batch that finishes each second.
-    pub drain_per_s: f64,
 }
 
 impl Forecast<'_> {
@@ -45,7 +45,7 @@ impl Forecast<'_> {
         self.tightest(|room| {
             // Noise around the aim is left to the gentle term; this one defends the budget itself.
             let hard_w =
-                room.highest_level_w(self.tick_s, REPAYMENT * room.aim_w, 0.3 * room.margin_w);
+                room.highest_level_w(self.tick_s, REPAYMENT * room.aim_w, 0.25 * room.margin_w);
             room.steady_level_w(self.tick_s).min(hard_w)
         })
     }
@@ -60,34 +60,23 @@ impl Forecast<'_> {
         highest(0, most, |sequences| self.decode_w(f64::from(sequences)) <= level_w)
     }
 
-    /// The prompt tokens that can start now beside `sequences`, with every coming window at most
-    /// `tolerance(room)` watts above its aim. `None` if those windows are full without any.
-    pub(super) fn prompt_room(
-        &self,
-        sequences: u32,
-        tolerance_w: impl Fn(&Room) -> f64,
-    ) -> Option<f64> {
+    /// The prompt tokens that can start now beside `sequences`, with every coming window at or
+    /// under its aim. `None` if those windows are full without any.
+    fn prompt_room(&self, sequences: u32) -> Option<f64> {
         let sequences = f64::from(sequences);
         let decode_w = self.decode_w(sequences);
-        let prefill_w = self.duty * self.model.prefill_w(self.model.decode_w(sequences));
+        let prefill_w =
+            PREFILL_CAUTION * self.duty * self.model.prefill_w(self.model.decode_w(sequences));
         let backlog_s = self.model.backlog_s() / self.duty;
         let floor_w = self.decode_w(1.0);
         let mut longest_s = f64::INFINITY;
         for room in self.rooms {
-            let spare_j = tolerance_w(room) * room.window_s;
             let held_s = self.commitment_s.min(room.window_s);
-            // If nothing more is admitted, the batch shrinks as its requests finish.
-            let drained = sequences * (-0.5 * self.drain_per_s * held_s).exp();
-            let fall_w_per_s = (decode_w - self.decode_w(drained.max(1.0))).max(0.0) / held_s;
-            let later_w =
-                (decode_w - fall_w_per_s * held_s).min((REPAYMENT * room.aim_w).max(floor_w));
+            let later_w = decode_w.min((REPAYMENT * room.aim_w).max(floor_w));
             for horizon in room.horizons() {
                 let early_s = horizon.ahead_s.min(held_s);
-                let decode_j = (decode_w - 0.5 * fall_w_per_s * early_s) * early_s
-                    + later_w * (horizon.ahead_s - early_s);
-                let left_j = horizon.room_j + spare_j
-                    - decode_j
-                    - prefill_w * backlog_s.min(horizon.ahead_s);
+                let decode_j = decode_w * early_s + later_w * (horizon.ahead_s - early_s);
+                let left_j = horizon.room_j - decode_j - prefill_w * backlog_s.min(horizon.ahead_s);
                 if left_j < 0.0 {
                     return None;
                 }
@@ -109,7 +98,7 @@ impl Forecast<'_> {
             others => (load.queued_prompt_tokens as f64 - first_tokens).max(0.0) / others as f64,
         };
         let first = load.in_flight.saturating_add(first_sequences).min(limit);
-        let room_at = |sequences| self.prompt_room(sequences, |_| 0.0);
+        let room_at = |sequences| self.prompt_room(sequences);
         let sequences = highest(first, limit, |sequences| {
             room_at(sequences).is_some_and(|room| {
                 room >= first_tokens + f64::from(sequences - first) * tokens_each

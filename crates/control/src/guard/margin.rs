@@ -1,45 +1,61 @@
 //! How far under a budget to aim.
 
-use crate::Budget;
+use crate::{Budget, EnergyHistory};
 
-const LEAST: f64 = 0.002;
+/// The bounds on a margin, as shares of its budget.
+const LEAST: f64 = 0.004;
 const MOST: f64 = 0.2;
+/// A long overshoot is a batch still draining after some change, which no margin prevents.
+const MOST_GROWTH_PER_EPISODE: f64 = 1.7;
 
-/// Two terms, both shares of the budget. The first is a quantile of how far the trailing mean has
-/// lately overshot the aim, which is known within seconds. The second integrates violations, and
-/// so keeps the promise when the overshoots have a heavier tail than the first assumes.
+/// What the guard was up against during the latest reading.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Conditions {
+    pub paced: bool,
+    /// Power came from glimpses and not from an energy counter, so it can hide a violation.
+    pub glimpsed: bool,
+    /// The energy by which one pacing period swings about its mean.
+    pub ripple_j: f64,
+    /// The guard's commands were applied, and a budget was what limited them.
+    pub limiting: bool,
+    /// A wider margin could have held more back.
+    pub could_do_less: bool,
+}
+
+/// The sum of three shares of the budget. The first follows the power model's errors over this
+/// budget's window, which are known within seconds. The second is the ripple of pacing, which
+/// readings smooth over. The third integrates violations, and so keeps the promise whatever the
+/// other two leave out.
 #[derive(Debug, Clone)]
 pub(super) struct Margin {
     budget: Budget,
     wanted_share: f64,
-    /// Running means, over the time in which the budget was near.
-    overshoot_squared: f64,
-    overshooting: f64,
+    error_variance: f64,
     watched_s: f64,
     correction: f64,
+    /// The share as it was before the aim was last passed.
+    share_before_episode: f64,
     share: f64,
-    /// The margin that the workload has had time to follow. Measuring overshoot from a margin
-    /// that has just grown would make it grow again.
-    followed: f64,
 }
 
 impl Margin {
     pub(super) fn new(budget: Budget, allowed_share: f64) -> Self {
-        let first_guess = 0.02 / budget.window_s.max(0.5).sqrt();
         let mut margin = Self {
             budget,
-            // Short runs see few episodes, so the long-run share must sit well under the allowed one.
+            // A short run sees few episodes, so the long-run share must sit well under the allowed one.
             wanted_share: (0.3 * allowed_share).max(1e-5),
-            overshoot_squared: 0.3 * first_guess.powi(2),
-            overshooting: 0.3,
-            watched_s: 3.0,
+            error_variance: 0.005_f64.powi(2) / budget.window_s.max(0.5),
+            watched_s: 7.0,
             correction: 0.0,
+            share_before_episode: MOST,
             share: 0.0,
-            followed: 0.0,
         };
-        margin.settle();
-        margin.followed = margin.share;
+        margin.settle(1.0, 0.0);
         margin
+    }
+
+    pub(super) fn budget(&self) -> Budget {
+        self.budget
     }
 
     pub(super) fn margin_w(&self) -> f64 {
@@ -50,31 +66,67 @@ impl Margin {
         self.budget.watts - self.margin_w()
     }
 
-    /// Call only while the guard is holding work back or the aim is passed: a slack hour says
-    /// nothing about overshoot, and would wind the margin away.
-    pub(super) fn learn(&mut self, mean_w: f64, elapsed_s: f64, response_s: f64) {
-        let memory_s = (10.0 * self.budget.window_s).max(40.0);
-        self.watched_s = (self.watched_s + elapsed_s).min(memory_s);
-        let weight = (elapsed_s / self.watched_s).min(1.0);
-        // One freak must not set the margin for minutes.
-        let overshoot =
-            (mean_w / self.budget.watts - 1.0 + self.followed).clamp(0.0, self.followed + 0.005);
-        self.overshoot_squared += weight * (overshoot.powi(2) - self.overshoot_squared);
-        self.overshooting += weight * (f64::from(overshoot > 0.0) - self.overshooting);
-        let violated = f64::from(mean_w > self.budget.watts);
-        let step = 0.01 * elapsed_s / self.budget.window_s.max(1.0);
-        self.correction =
-            (self.correction + step * (violated - self.wanted_share)).clamp(0.0, 0.05);
-        self.settle();
-        let pace = (elapsed_s / (response_s + self.budget.window_s)).min(1.0);
-        self.followed = (self.followed + pace * (self.share - self.followed)).min(self.share);
+    /// `mean_w` is the trailing mean, and `errors` those of the power model.
+    pub(super) fn learn(
+        &mut self,
+        mean_w: f64,
+        errors: &EnergyHistory,
+        now: Conditions,
+        elapsed_s: f64,
+    ) {
+        if mean_w <= self.aim_w() {
+            self.share_before_episode = self.share;
+        } else if self.share > MOST_GROWTH_PER_EPISODE * self.share_before_episode {
+            return;
+        }
+        // A slack hour says nothing about running near the budget, and would wind the margin away.
+        if mean_w < 0.8 * self.aim_w() {
+            return;
+        }
+        if let Some(error_w) = errors.recent_w(self.budget.window_s) {
+            self.learn_error(error_w / self.budget.watts, elapsed_s);
+        }
+        if now.limiting || mean_w > self.aim_w() {
+            self.learn_outcome(mean_w, now, elapsed_s);
+        }
+        // Under pacing much of the error is the timing of pauses, which the ripple term covers.
+        let weight = match now {
+            Conditions { glimpsed: true, .. } => 1.15,
+            Conditions { paced: true, .. } => 0.45,
+            _ => 0.8,
+        };
+        self.settle(weight, now.ripple_j);
     }
 
-    fn settle(&mut self) {
-        let spread = (self.overshoot_squared / self.overshooting.max(0.15)).sqrt();
-        // Near enough the quantile of a half-normal.
-        let deviations =
-            (2.0 * (self.overshooting.max(0.15) / self.wanted_share).max(1.0).ln()).sqrt();
-        self.share = (0.9 * deviations * spread + LEAST + self.correction).min(MOST);
+    fn learn_error(&mut self, error: f64, elapsed_s: f64) {
+        let memory_s = (4.0 * self.budget.window_s).max(30.0);
+        self.watched_s = (self.watched_s + elapsed_s).min(memory_s);
+        // One freak must not set the margin for minutes.
+        let squared = error.powi(2).min(9.0 * self.error_variance + 1e-6);
+        self.error_variance +=
+            (elapsed_s / self.watched_s).min(1.0) * (squared - self.error_variance);
+    }
+
+    fn learn_outcome(&mut self, mean_w: f64, now: Conditions, elapsed_s: f64) {
+        let violated = f64::from(mean_w > self.budget.watts);
+        // Near misses are far more common than violations, so they tune the margin sooner.
+        let close = f64::from(mean_w > self.budget.watts - 0.5 * self.margin_w());
+        let push = violated - self.wanted_share + 0.33 * (close - 8.5 * self.wanted_share);
+        if push > 0.0 && !now.could_do_less {
+            return;
+        }
+        let step = 0.7 * self.share * elapsed_s / self.budget.window_s.max(1.0).sqrt();
+        let lowest = if now.glimpsed { 0.0 } else { -0.8 * self.error_variance.sqrt() };
+        self.correction = (self.correction + step * push).clamp(lowest, 0.75 * MOST);
+    }
+
+    fn settle(&mut self, error_weight: f64, ripple_j: f64) {
+        // Near enough the normal quantile of the wanted share.
+        let deviations = (-2.0 * (2.5 * self.wanted_share).min(0.5).ln()).sqrt();
+        let errors = error_weight * deviations * self.error_variance.sqrt();
+        let ripple = ripple_j / (self.budget.watts * self.budget.window_s);
+        let wanted = 2.0 * LEAST + errors + 0.7 * ripple + self.correction;
+        // Readings miss the ripple's crests, so no run of good ones may talk the margin below them.
+        self.share = wanted.max(LEAST + 1.2 * ripple).min(MOST);
     }
 }

@@ -1,57 +1,27 @@
 //! The guard has the last word: it trims every proposal to what the budgets can take.
 
+mod command;
+mod exploration;
 mod forecast;
+mod knowledge;
 mod margin;
 mod proven;
 mod ramp;
 mod room;
 mod traffic;
 
-use forecast::Forecast;
-use margin::Margin;
-use proven::{Proven, Setting};
-use ramp::Ramp;
-use room::{Past, Room};
-use traffic::Traffic;
+pub use command::Command;
+use knowledge::{Conduct, Knowledge};
 
 use crate::meter::PowerSpan;
 use crate::model::PowerModel;
 use crate::policy::Proposal;
-use crate::{Allowance, Config, EnergyHistory, Input, Load, Reason};
+use crate::{Allowance, Config, EnergyHistory, Input, Reason};
 
 /// In one tick the limit at most doubles and gains this many more, and a policy at most halves it.
 pub const LIMIT_STEP: u32 = 64;
 /// In one tick the duty rises at most this much, and a policy lowers it at most this much.
 pub const DUTY_STEP: f64 = 0.35;
-/// Batch sizes count as known for about this long after they were last seen.
-const EXPLORED_MEMORY_S: f64 = 120.0;
-
-/// Knob settings that have passed the guard. Nothing else can make one.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Command {
-    limit: u32,
-    duty: f64,
-    allowance: Allowance,
-}
-
-impl Command {
-    /// The concurrency limit, in sequences.
-    pub fn limit(&self) -> u32 {
-        self.limit
-    }
-
-    pub fn duty(&self) -> f64 {
-        self.duty
-    }
-
-    pub fn allowance(&self) -> Allowance {
-        self.allowance
-    }
-
-    fn fixed(limit: u32, duty: f64) -> Self {
-        Self { limit, duty, allowance: Allowance { sequences: limit, ..Allowance::OPEN } }
-    }
-}
 
 /// The most that the guard would allow this tick.
 #[derive(Debug, Clone, Copy, Default)]
@@ -59,28 +29,13 @@ pub(crate) struct Ceilings {
     pub by_power: u32,
     pub by_exploration: u32,
     pub duty: f64,
-    limit_set_by_ramp: bool,
+    binding_room: usize,
 }
 
 #[derive(Debug)]
 pub(crate) struct Guard {
-    config: Config,
-    model: PowerModel,
-    margins: Vec<Margin>,
-    ramp: Option<Ramp>,
-    /// One for each budget, then one for the ramp.
-    rooms: Vec<Room>,
-    traffic: Traffic,
-    proven: Proven,
-    explored: f64,
+    known: Knowledge,
     ceilings: Ceilings,
-    /// Seconds of violation that heavy prompts may still cause.
-    credit_s: f64,
-    /// Above zero while a prompt that was let in over the aim is still being prefilled.
-    excused_s: f64,
-    load: Load,
-    has_queue: bool,
-    can_pace: bool,
     last: Command,
     last_reason: Reason,
 }
@@ -88,24 +43,8 @@ pub(crate) struct Guard {
 impl Guard {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
-            config: config.clone(),
-            model: PowerModel::new(config.lowest_budget_w()),
-            margins: config
-                .budgets
-                .iter()
-                .map(|budget| Margin::new(*budget, config.max_violations))
-                .collect(),
-            ramp: config.ramp_w_per_s.map(Ramp::new),
-            rooms: Vec::new(),
-            traffic: Traffic::default(),
-            proven: Proven::default(),
-            explored: 0.0,
+            known: Knowledge::new(config),
             ceilings: Ceilings::default(),
-            credit_s: 0.0,
-            excused_s: f64::NEG_INFINITY,
-            load: Load::default(),
-            has_queue: false,
-            can_pace: false,
             last: Command::fixed(config.min_concurrency, 1.0),
             last_reason: Reason::Policy,
         }
@@ -116,307 +55,216 @@ impl Guard {
     }
 
     pub(crate) fn model(&self) -> &PowerModel {
-        &self.model
+        &self.known.model
     }
 
     pub(crate) fn ceilings(&self) -> Ceilings {
         self.ceilings
     }
 
-    /// The margin under the budget with the fewest watts.
     pub(crate) fn margin_w(&self) -> f64 {
-        self.margins
-            .iter()
-            .min_by(|a, b| a.aim_w().total_cmp(&b.aim_w()))
-            .map_or(0.0, Margin::margin_w)
-    }
-
-    /// Whether no lever can go any lower.
-    pub(crate) fn at_floor(&self) -> bool {
-        (!self.has_queue || self.last.limit <= self.config.min_concurrency)
-            && (!self.can_pace || self.last.duty <= self.config.min_duty)
-    }
-
-    /// Whether the last command held any work back.
-    pub(crate) fn restraining(&self) -> bool {
-        self.load.queued > 0 || self.last.duty < 1.0
+        self.known.margin_w()
     }
 
     /// Takes in what the workload did during the last tick.
     pub(crate) fn watch(&mut self, now_s: f64, elapsed_s: f64, input: &Input) {
-        self.load = input.load.unwrap_or_default();
-        self.has_queue = input.load.is_some();
-        self.can_pace = input.pacing.is_some();
-        self.model.tick(
-            now_s,
-            &self.load,
-            input.paused_s,
-            input.pacing.and_then(|pacing| pacing.paused_w),
-        );
-        self.traffic.tick(&self.load, elapsed_s);
-        self.explored *= (-elapsed_s / EXPLORED_MEMORY_S).exp();
+        self.known.watch(now_s, elapsed_s, input);
     }
 
     /// Learns from `span`, the newest part of `history`. `in_charge` says that the guard's last
-    /// commands were really applied, so that the outcome is theirs.
+    /// commands were really applied.
     pub(crate) fn learn(&mut self, history: &EnergyHistory, span: &PowerSpan, in_charge: bool) {
-        let elapsed_s = span.end_s - span.start_s;
-        self.model.learn(history, elapsed_s, span.averaged_over_s);
-        self.explored = self.explored.max(self.model.seen_sequences());
-        let pressing = self.last_reason == Reason::Ramp;
-        if let Some((ramp, mean_w)) = self.ramp.as_mut().zip(history.recent_w(Ramp::WINDOW_S)) {
-            ramp.tick(mean_w, elapsed_s, pressing);
-        }
-        let limited_by_power = matches!(self.last_reason, Reason::Budget | Reason::Prefill);
-        let could_do_less = in_charge && !self.at_floor();
-        let response_s =
-            if self.can_pace { 1.0 } else { 1.0 / self.traffic.drain_per_s().max(0.02) };
-        self.excused_s -= elapsed_s;
-        let mut violated = false;
-        for (margin, budget) in self.margins.iter_mut().zip(&self.config.budgets) {
-            let Some(mean_w) = history.recent_w(budget.window_s) else { continue };
-            violated |= mean_w > budget.watts;
-            let near =
-                limited_by_power && mean_w > 0.85 * margin.aim_w() || mean_w > margin.aim_w();
-            let excused = self.excused_s + budget.window_s > 0.0;
-            if could_do_less
-                && near
-                && !excused
-                && history.whole_window_w(budget.window_s).is_some()
-            {
-                margin.learn(mean_w, elapsed_s, response_s);
-            }
-        }
-        let earned = if self.load.in_flight > 0 { 0.4 * self.config.max_violations } else { 0.0 };
-        self.credit_s = (self.credit_s + elapsed_s * (earned - f64::from(violated)))
-            .clamp(-2.0, self.config.shortest_window_s());
-        if violated {
-            self.proven.doubt();
-        } else if self.load.in_flight > 0 || !self.has_queue {
-            let duty = if self.config.shadow { 1.0 } else { self.last.duty };
-            let setting = Setting { sequences: f64::from(self.load.in_flight), duty };
-            let needed_s = (2.0 * self.config.shortest_window_s()).clamp(2.0, 10.0);
-            self.proven.credit(setting, self.restraining(), elapsed_s, needed_s);
-        }
+        let at_floor = self.at_floor() && self.last.limit <= self.known.config.min_concurrency;
+        let duty = if self.known.config.shadow { 1.0 } else { self.last.duty };
+        self.known.learn(
+            history,
+            span,
+            Conduct { duty, reason: self.last_reason, in_charge, at_floor },
+        );
     }
 
     /// Works out this tick's ceilings from fresh readings.
     pub(crate) fn look_ahead(&mut self, now_s: f64, history: &EnergyHistory) {
-        let (unseen_s, unseen_w) = self.model.unseen(history.end_s().unwrap_or(now_s), now_s);
-        let past = Past { history, unseen_s, unseen_w };
-        let tick_s = self.config.tick_s;
-        self.rooms.clear();
-        for (margin, budget) in self.margins.iter().zip(&self.config.budgets) {
-            self.rooms.push(Room::new(
-                past,
-                margin.aim_w(),
-                margin.margin_w(),
-                budget.window_s,
-                tick_s,
-            ));
-        }
-        if let Some(ceiling_w) = self.ramp.as_ref().and_then(Ramp::ceiling_w) {
-            self.rooms.push(Room::new(past, ceiling_w, 0.0, 2.0 * tick_s, tick_s));
-        }
-        let forecast = self.forecast();
-        let (level_w, room) = forecast.admission_level();
-        let in_flight = f64::from(self.load.in_flight);
+        self.known.look_ahead(now_s, history);
+        let forecast = self.known.forecast();
+        let (level_w, binding_room) = forecast.admission_level();
         self.ceilings = Ceilings {
-            by_power: forecast.ceiling(level_w, self.config.max_concurrency),
-            by_exploration: self.exploration_ceiling(&forecast, level_w),
-            duty: forecast.duty_for(forecast.pacing_level().0, in_flight, 0.0),
-            limit_set_by_ramp: self.is_ramp(room),
+            by_power: forecast.ceiling(
+                level_w - self.known.unspaced_prefill_w(history),
+                self.known.config.max_concurrency,
+            ),
+            by_exploration: self.known.exploration_ceiling(level_w),
+            duty: forecast.duty_for(
+                forecast.pacing_level().0,
+                f64::from(self.known.load.in_flight),
+                0.0,
+            ),
+            binding_room,
         };
-    }
-
-    fn is_ramp(&self, room: usize) -> bool {
-        room >= self.margins.len()
-    }
-
-    fn forecast(&self) -> Forecast<'_> {
-        let drain_per_s = self.traffic.drain_per_s();
-        Forecast {
-            model: &self.model,
-            rooms: &self.rooms,
-            tick_s: self.config.tick_s,
-            duty: if self.can_pace { self.config.min_duty } else { 1.0 },
-            commitment_s: (2.0 / drain_per_s).clamp(5.0, 600.0),
-            drain_per_s,
-        }
-    }
-
-    /// Power above idle grows no faster than the batch, so the headroom bounds a safe next step.
-    fn exploration_ceiling(&self, forecast: &Forecast, level_w: f64) -> u32 {
-        const LEAST_SEQUENCE_W: f64 = 25.0;
-        let idle_w = self.model.lowest_w();
-        // Before anything is known, a sequence is taken to add at most the idle power again.
-        let cold = ((level_w - idle_w) / idle_w.max(LEAST_SEQUENCE_W)).max(2.0);
-        let known_w = forecast.decode_w(self.explored.max(1.0));
-        let headroom =
-            (level_w - known_w).max(0.0) / (known_w - idle_w).max(0.05 * known_w).max(1e-9);
-        let growth = 1.0 + (2.0 * headroom + 0.05).min(3.0);
-        (self.explored * growth + 1.0).max(cold) as u32
     }
 
     /// The command for a sound proposal, while readings are fresh.
     pub(crate) fn check(&mut self, wish: Proposal) -> (Command, Reason) {
-        let (least, most) = (self.config.min_concurrency, self.config.max_concurrency);
-        let mut reason = Reason::Policy;
-        let mut limit = wish.limit as u32;
-        let mut trim = |limit: &mut u32, to: u32, why| {
-            if *limit != to {
-                (*limit, reason) = (to, why);
-            }
-        };
-        let step_up = self.last.limit.saturating_mul(2).saturating_add(LIMIT_STEP);
-        let by_power = if self.ceilings.limit_set_by_ramp { Reason::Ramp } else { Reason::Budget };
-        for (low, high, why) in [
-            (least, most, Reason::Bound),
-            (self.last.limit / 2, step_up, Reason::StepLimit),
-            (0, self.ceilings.by_exploration.max(least), Reason::Exploring),
-            (0, self.ceilings.by_power.max(least), by_power),
-        ] {
-            let to = limit.clamp(low, high);
-            trim(&mut limit, to, why);
-        }
+        let (limit, limit_reason) = self.limit(wish.limit as u32);
         let allowance = self.allowance(limit);
-        match self.load.next {
-            None => reason = Reason::Policy,
-            Some(next)
-                if self.load.in_flight.saturating_add(next.sequences) <= limit
-                    && allowance.sequences < limit =>
-            {
-                reason =
-                    if self.ceilings.limit_set_by_ramp { Reason::Ramp } else { Reason::Prefill };
-            }
-            Some(_) => {}
-        }
         let (duty, duty_reason) = self.duty(wish.duty, allowance);
         self.last = Command { limit, duty, allowance };
-        self.last_reason = duty_reason.unwrap_or(reason);
-        if self.at_floor()
-            && self
-                .rooms
-                .iter()
-                .zip(&self.config.budgets)
-                .any(|(room, budget)| room.mean_w > budget.watts)
-        {
-            self.last_reason = Reason::Floor;
-        }
+        let load = &self.known.load;
+        let power_reason = self.known.blame(self.ceilings.binding_room);
+        self.last_reason = match load.next {
+            _ if self.at_floor() && self.known.is_over() => Reason::Floor,
+            _ if duty < 1.0 => duty_reason,
+            Some(_) if allowance.sequences >= limit || load.in_flight >= limit => limit_reason,
+            Some(_) if power_reason == Reason::Ramp => Reason::Ramp,
+            Some(_) => Reason::Prefill,
+            None if load.in_flight > limit => limit_reason,
+            None => Reason::Policy,
+        };
         (self.last, self.last_reason)
     }
 
-    fn allowance(&mut self, limit: u32) -> Allowance {
-        let forecast = self.forecast();
-        let load = &self.load;
-        let allowance = forecast.allowance(load, limit, self.traffic.prompt_tokens_per_sequence());
-        let Some(next) = load.next else { return allowance };
-        let with_next = load.in_flight.saturating_add(next.sequences);
-        let prompt_tokens = u64::from(next.prompt_tokens);
-        if with_next > limit
-            || (with_next <= allowance.sequences && prompt_tokens <= allowance.prompt_tokens)
+    fn limit(&self, wish: u32) -> (u32, Reason) {
+        let (least, most) = (self.known.config.min_concurrency, self.known.config.max_concurrency);
+        let step_up = self.last.limit.saturating_mul(2).saturating_add(LIMIT_STEP);
+        let trims = [
+            (least, most, Reason::Bound),
+            (self.last.limit / 2, step_up, Reason::StepLimit),
+            (0, self.ceilings.by_exploration.max(least), Reason::Exploring),
+            (0, self.ceilings.by_power.max(least), self.known.blame(self.ceilings.binding_room)),
+        ];
+        trims.into_iter().fold((wish, Reason::Policy), |(limit, reason), (low, high, why)| {
+            if (low..=high).contains(&limit) {
+                (limit, reason)
+            } else {
+                (limit.clamp(low, high), why)
+            }
+        })
+    }
+
+    fn allowance(&self, limit: u32) -> Allowance {
+        let Knowledge { config, load, traffic, .. } = &self.known;
+        let mut allowance =
+            self.known.forecast().allowance(load, limit, traffic.prompt_tokens_per_sequence());
+        allowance.sequences = allowance.sequences.min(self.paced_growth_ceiling(limit));
+        if load.in_flight < config.min_concurrency && allowance.sequences <= config.min_concurrency
         {
-            return allowance;
-        }
-        // A heavy prompt may fit only in an almost empty batch, and draining one costs dearly. The
-        // violation share that is allowed is spent on letting such prompts in early.
-        let tolerance_w = |room: &Room| room.margin_w + 0.03 * room.aim_w;
-        let fits = |sequences, tolerance_w: &dyn Fn(&Room) -> f64| {
-            forecast
-                .prompt_room(sequences, tolerance_w)
-                .is_some_and(|room| room >= prompt_tokens as f64)
-        };
-        let heavy = forecast.prompt_room(with_next, |_| 0.0).is_some()
-            && !fits((f64::from(with_next) * 0.5).ceil() as u32, &|_| 0.0);
-        let affordable = heavy
-            && self.credit_s > 0.3 * self.config.shortest_window_s()
-            && fits(with_next, &tolerance_w);
-        if with_next <= self.config.min_concurrency || affordable {
-            self.excused_s = 0.4 + prompt_tokens as f64 / self.model.prefill_tokens_per_s();
-            return Allowance { sequences: with_next, prompt_tokens };
+            // The floor is served whatever it draws.
+            let next_tokens = load.next.map_or(0, |next| u64::from(next.prompt_tokens));
+            allowance = Allowance {
+                sequences: config.min_concurrency,
+                prompt_tokens: allowance.prompt_tokens.max(next_tokens),
+            };
         }
         allowance
     }
 
-    fn duty(&self, wish: f64, allowance: Allowance) -> (f64, Option<Reason>) {
-        if !self.can_pace {
-            return (1.0, None);
+    /// An engine pauses only between steps, so a wave of prompts must not become one long step.
+    /// Only growth is slowed: a request that replaces a finished one never waits for this.
+    fn paced_growth_ceiling(&self, limit: u32) -> u32 {
+        const SLOWEST_ASSUMED_TOKENS_PER_S: f64 = 6000.0;
+        let Knowledge { config, load, traffic, model, .. } = &self.known;
+        let decode_w = model.decode_w(f64::from(limit));
+        if self.known.pacing.is_none()
+            || decode_w + model.prefill_w(decode_w) <= config.lowest_budget_w()
+        {
+            return u32::MAX;
+        }
+        let step_s = 0.03 * config.shortest_window_s().max(0.7);
+        let step_tokens = step_s * model.prefill_tokens_per_s().max(SLOWEST_ASSUMED_TOKENS_PER_S);
+        let tokens_each = match load.queued {
+            0 => traffic.prompt_tokens_per_sequence(),
+            queued => load.queued_prompt_tokens as f64 / queued as f64,
+        };
+        let more = ((step_tokens / tokens_each.max(1.0)) as u32)
+            .max(load.next.map_or(1, |next| next.sequences));
+        let turnover = (f64::from(load.in_flight) * traffic.drain_per_s() * config.tick_s) as u32;
+        load.in_flight.saturating_add(more).saturating_add(turnover)
+    }
+
+    fn duty(&self, wish: f64, allowance: Allowance) -> (f64, Reason) {
+        let Knowledge { config, load, .. } = &self.known;
+        if self.known.pacing.is_none() {
+            return (1.0, Reason::Policy);
         }
         // What is about to be admitted counts already: the readings would show it too late.
-        let entering = u64::from(allowance.sequences.saturating_sub(self.load.in_flight))
-            .min(self.load.queued);
-        let prompt_tokens = self.load.queued_prompt_tokens as f64 * entering as f64
-            / self.load.queued.max(1) as f64;
-        let mut sequences = f64::from(self.load.in_flight) + entering as f64;
-        if self.ramp.is_some() && self.has_queue && sequences < 1.0 {
-            // A first request between two ticks would otherwise start at full power.
-            sequences = 1.0;
-        }
-        let forecast = self.forecast();
+        let entering =
+            u64::from(allowance.sequences.saturating_sub(load.in_flight)).min(load.queued) as f64;
+        let prompt_tokens = load.queued_prompt_tokens as f64 * entering / load.queued.max(1) as f64;
+        // Under a ramp limit, a first request between two ticks must not start at full power.
+        let fewest = f64::from(config.ramp_w_per_s.is_some() && self.known.has_queue);
+        let sequences = (f64::from(load.in_flight) + entering).max(fewest);
+        let forecast = self.known.forecast();
         let (level_w, room) = forecast.pacing_level();
         let safe = forecast.duty_for(
             level_w,
             sequences,
             prompt_tokens.min(allowance.prompt_tokens as f64),
         );
-        let stepped = wish.clamp(self.last.duty - DUTY_STEP, self.last.duty + DUTY_STEP).min(1.0);
-        let duty = stepped.min(safe).max(self.config.min_duty);
+        let stepped = wish.clamp(self.last.duty - DUTY_STEP, self.last.duty + DUTY_STEP);
         let reason = match () {
-            () if safe < stepped && self.is_ramp(room) => Reason::Ramp,
-            () if safe < stepped => Reason::Budget,
-            () if duty > stepped => Reason::Bound,
+            () if safe < stepped => self.known.blame(room),
+            () if stepped < config.min_duty => Reason::Bound,
             () if stepped != wish => Reason::StepLimit,
             () => Reason::Policy,
         };
-        (duty, (duty < 1.0).then_some(reason))
+        (stepped.min(safe).clamp(config.min_duty, 1.0), reason)
+    }
+
+    /// Whether no lever can go any lower.
+    fn at_floor(&self) -> bool {
+        let Knowledge { config, has_queue, pacing, load, .. } = &self.known;
+        let batch = self.last.limit.min(self.last.allowance.sequences.max(load.in_flight));
+        (!has_queue || batch <= config.min_concurrency)
+            && (pacing.is_none() || self.last.duty <= config.min_duty)
     }
 
     /// The last setting proven safe, or the floor if none has been.
     pub(crate) fn safe_setting(&self) -> Proposal {
-        let floor = Setting { sequences: 0.0, duty: self.config.min_duty };
-        let Setting { sequences, duty } = self.proven.setting().unwrap_or(floor);
-        Proposal { limit: sequences.round(), duty }
+        self.known.proven.setting().unwrap_or(Proposal { limit: 0.0, duty: 0.0 })
     }
 
     /// The command while there are no readings to go by.
-    pub(crate) fn fall_back(&mut self, reason: Reason) -> Command {
-        self.proven.doubt();
+    pub(crate) fn fall_back(&mut self) -> Command {
+        self.known.proven.doubt();
         let safe = self.bounded(self.safe_setting());
         // The proof held with prefills spaced out, so they still come a few at a time.
-        let usual = self.traffic.prompt_tokens_per_sequence();
-        let turnover = f64::from(safe.limit) * self.traffic.drain_per_s() * self.config.tick_s;
-        let next = self.load.next.map_or(0, |next| u64::from(next.prompt_tokens));
-        let prompt_tokens = ((usual * (1.0 + turnover)) as u64).max(next);
-        self.last =
-            Command { allowance: Allowance { sequences: safe.limit, prompt_tokens }, ..safe };
-        self.last_reason = reason;
-        self.last
+        let Knowledge { config, load, traffic, .. } = &self.known;
+        let turnover = f64::from(safe.limit) * traffic.drain_per_s() * config.tick_s;
+        let usual_tokens = traffic.prompt_tokens_per_sequence() * (1.0 + 2.0 * turnover);
+        let prompt_tokens =
+            (usual_tokens as u64).max(load.next.map_or(0, |next| u64::from(next.prompt_tokens)));
+        self.issue(
+            Command { allowance: Allowance { sequences: safe.limit, prompt_tokens }, ..safe },
+            Reason::StaleReadings,
+        )
     }
 
-    /// The command before the first reading: one request at a time, and no pauses.
+    /// The command before the first reading: the lowest limit, and no pauses.
     pub(crate) fn await_readings(&mut self) -> Command {
-        self.last = Command::fixed(self.config.min_concurrency, 1.0);
-        self.last
+        self.issue(Command::fixed(self.known.config.min_concurrency, 1.0), Reason::Exploring)
     }
 
     /// The command with the guard taken away: only the hard bounds apply.
     pub(crate) fn wave_through(&mut self, wish: Proposal) -> Command {
-        self.last = self.bounded(wish);
-        self.last
+        self.issue(self.bounded(wish), Reason::Policy)
     }
 
     /// The command that holds nothing back.
     pub(crate) fn stand_aside(&mut self) -> Command {
-        self.last = Command { limit: u32::MAX, duty: 1.0, allowance: Allowance::OPEN };
-        self.last
+        self.issue(Command::OPEN, Reason::Policy)
+    }
+
+    fn issue(&mut self, command: Command, reason: Reason) -> Command {
+        (self.last, self.last_reason) = (command, reason);
+        command
     }
 
     fn bounded(&self, wish: Proposal) -> Command {
-        let limit =
-            (wish.limit as u32).clamp(self.config.min_concurrency, self.config.max_concurrency);
+        let Knowledge { config, pacing, .. } = &self.known;
+        let limit = (wish.limit as u32).clamp(config.min_concurrency, config.max_concurrency);
         Command::fixed(
             limit,
-            if self.can_pace { wish.duty.clamp(self.config.min_duty, 1.0) } else { 1.0 },
+            if pacing.is_some() { wish.duty.clamp(config.min_duty, 1.0) } else { 1.0 },
         )
     }
 }

@@ -1,14 +1,10 @@
 //! The last setting that was seen to hold every budget.
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Setting {
-    pub sequences: f64,
-    pub duty: f64,
-}
+use crate::policy::Proposal;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Proven {
-    safe: Option<Setting>,
+    safe: Option<Proposal>,
     trial_s: f64,
     sequence_seconds: f64,
     running_s: f64,
@@ -16,14 +12,12 @@ pub(super) struct Proven {
 }
 
 impl Proven {
-    /// Running blind, with nothing to correct it, a setting gets this much less than was proven.
-    const CAUTION: f64 = 0.9;
+    /// What held under the guard's corrections would not hold blind, so less of it is kept.
+    const DUTY_KEPT: f64 = 0.88;
+    const SEQUENCES_KEPT: f64 = 0.6;
 
-    pub(super) fn setting(&self) -> Option<Setting> {
-        self.safe.map(|safe| Setting {
-            sequences: safe.sequences,
-            duty: if safe.duty < 0.999 { Self::CAUTION * safe.duty } else { 1.0 },
-        })
+    pub(super) fn setting(&self) -> Option<Proposal> {
+        self.safe
     }
 
     /// Starts the trial again, after a violation or a gap.
@@ -31,29 +25,39 @@ impl Proven {
         *self = Self { safe: self.safe, ..Self::default() };
     }
 
+    /// Forgets a proof that leant on pacing.
+    pub(super) fn lose_pacing(&mut self) {
+        *self = Self { safe: self.safe.filter(|safe| safe.duty >= 1.0), ..Self::default() };
+    }
+
     /// Counts `elapsed_s` under every budget at `setting` toward a trial of `needed_s`.
+    /// `restrained` says that the guard was holding work back for the sake of a budget.
     pub(super) fn credit(
         &mut self,
-        setting: Setting,
+        setting: Proposal,
         restrained: bool,
         elapsed_s: f64,
         needed_s: f64,
     ) {
         self.trial_s += elapsed_s;
-        self.sequence_seconds += setting.sequences * elapsed_s;
+        self.sequence_seconds += setting.limit * elapsed_s;
         self.running_s += setting.duty * elapsed_s;
         self.restrained_s += if restrained { elapsed_s } else { 0.0 };
         if self.trial_s < needed_s {
             return;
         }
-        let tried = Setting {
-            sequences: self.sequence_seconds / self.trial_s,
-            duty: self.running_s / self.trial_s,
+        let (limit, duty) = (self.sequence_seconds / self.trial_s, self.running_s / self.trial_s);
+        let at_the_edge = self.restrained_s > 0.5 * self.trial_s;
+        let tried = match () {
+            () if duty < 0.999 => Proposal { limit, duty: Self::DUTY_KEPT * duty },
+            () if at_the_edge => Proposal { limit: Self::SEQUENCES_KEPT * limit, duty: 1.0 },
+            () => Proposal { limit, duty: 1.0 },
         };
         // A quiet spell proves nothing about full load, so it replaces only a smaller proof.
-        let at_the_edge = self.restrained_s > 0.5 * self.trial_s;
-        if at_the_edge || self.safe.is_none_or(|safe| tried.sequences > safe.sequences) {
-            self.safe = Some(tried);
+        if at_the_edge
+            || self.safe.is_none_or(|safe| tried.limit > safe.limit && tried.duty <= safe.duty)
+        {
+            self.safe = Some(Proposal { limit: tried.limit.round(), ..tried });
         }
         self.doubt();
     }

@@ -44,7 +44,15 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub(super) fn new(past: Past, aim_w: f64, margin_w: f64, window_s: f64, tick_s: f64) -> Self {
+    /// Without a `past`, power is taken to have been at the aim all along.
+    pub(super) fn new(
+        past: Option<Past>,
+        aim_w: f64,
+        margin_w: f64,
+        window_s: f64,
+        tick_s: f64,
+    ) -> Self {
+        let past_j = |span_s: f64| past.map_or(aim_w * span_s, |past| past.energy_j(span_s, aim_w));
         let ticks = (window_s / tick_s).round().max(1.0) as usize;
         let near = ticks.min(NEAR_HORIZONS);
         let far = (ticks - near).min(FAR_HORIZONS);
@@ -56,10 +64,10 @@ impl Room {
             } else {
                 near_s + (window_s - near_s) * (index - near) as f64 / far as f64
             };
-            let room_j = aim_w * window_s - past.energy_j((window_s - ahead_s).max(0.0), aim_w);
+            let room_j = aim_w * window_s - past_j((window_s - ahead_s).max(0.0));
             *horizon = Horizon { ahead_s, room_j };
         }
-        let mean_w = past.energy_j(window_s, aim_w) / window_s;
+        let mean_w = past_j(window_s) / window_s;
         Self { aim_w, margin_w, window_s, mean_w, horizons, count: near + far }
     }
 
@@ -70,7 +78,8 @@ impl Room {
     /// The power to steer for. It follows the window's slack gently: spending all the slack at
     /// once would meet a long window by slow swings, which grids forbid.
     pub(super) fn steady_level_w(&self, tick_s: f64) -> f64 {
-        let gain = (self.window_s / (4.0 * tick_s)).min(3.0);
+        // A window of few ticks would ring under a higher gain.
+        let gain = (self.window_s / (8.0 * tick_s)).min(2.0);
         self.aim_w + gain * (self.aim_w - self.mean_w)
     }
 

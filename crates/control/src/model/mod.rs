@@ -5,100 +5,20 @@
 //! filter runs for each pair of guesses and the one that has lately predicted best is used.
 
 mod activity;
+mod candidate;
 mod filter;
 
-use activity::{Activity, CURVES, PREFILL_RATES, Spent, saturations};
-use filter::Filter;
+use activity::{Activity, PREFILL_RATES, saturations};
+use candidate::Candidate;
 
 use crate::{EnergyHistory, Load};
 
 const LAGS_S: [f64; 4] = [0.0, 0.06, 0.13, 0.25];
 /// Fitting means over a few readings forgives a prefill that lands one reading early or late.
 const FITTED_SPAN_S: f64 = 0.25;
-const SCORE_MEMORY_S: f64 = 20.0;
 /// The decode curve rises at least this much, as a share of its height, per e-fold of sequences.
 /// A curve that looks flat or falling must not invite an unbounded batch.
 const LEAST_SLOPE: f64 = 0.02;
-
-const IDLE: usize = 0;
-const BUSY: usize = 1;
-const FIRST_CURVE: usize = 2;
-const PREFILL: usize = FIRST_CURVE + CURVES;
-/// The part of the prefill plateau that replaces decode power and does not add to it.
-const PREFILL_HEADROOM: usize = PREFILL + 1;
-const TERMS: usize = PREFILL_HEADROOM + 1;
-
-/// One guess at the prefill speed and the lag, with the fit that follows from it. Power is in
-/// units of the model's scale.
-#[derive(Debug, Clone)]
-struct Candidate {
-    rate: usize,
-    lag: usize,
-    filter: Filter<TERMS>,
-    /// Running mean of squared prediction errors.
-    score: f64,
-    noise_variance: f64,
-}
-
-impl Candidate {
-    fn new(rate: usize, lag: usize) -> Self {
-        let (mut guess, mut deviation) = ([0.1; TERMS], [0.2; TERMS]);
-        (guess[IDLE], deviation[IDLE]) = (0.2, 1.0);
-        (guess[BUSY], deviation[BUSY]) = (0.4, 0.5);
-        (guess[PREFILL], deviation[PREFILL]) = (0.3, 0.3);
-        (guess[PREFILL_HEADROOM], deviation[PREFILL_HEADROOM]) = (0.7, 0.4);
-        // Until there is evidence, a middling speed and a short lag win.
-        let score = 5e-5 * (rate.abs_diff(5) + lag.abs_diff(1)) as f64;
-        Self { rate, lag, filter: Filter::new(guess, deviation), score, noise_variance: 5e-3 }
-    }
-
-    fn decode(&self, busy: f64, curves: &[f64; CURVES]) -> f64 {
-        let terms = &self.filter.coefficients;
-        terms[BUSY] * busy
-            + curves.iter().zip(&terms[FIRST_CURVE..]).map(|(a, b)| a * b).sum::<f64>()
-    }
-
-    fn features(&self, shares: &Spent) -> [f64; TERMS] {
-        let mut features = [0.0; TERMS];
-        features[IDLE] = shares.idle;
-        features[BUSY] = shares.busy;
-        features[FIRST_CURVE..PREFILL].copy_from_slice(&shares.curves);
-        features[PREFILL] = shares.prefill[self.rate];
-        let decode = self.decode(shares.busy, &shares.curves) / shares.busy.max(1e-3);
-        features[PREFILL_HEADROOM] = features[PREFILL] * (1.0 - decode).clamp(-1.0, 1.0);
-        features
-    }
-
-    fn learn(&mut self, shares: &Spent, running_power: f64, elapsed_s: f64) {
-        let features = self.features(shares);
-        let error = running_power - self.filter.predict(&features);
-        // With nothing in flight the power is somebody else's doing, and can jump at any time.
-        let surprise = (error.powi(2) - 4.0 * self.noise_variance).max(0.0);
-        self.filter.drift(IDLE, 0.05_f64.powi(2) * elapsed_s + surprise * shares.idle.min(1.0), 1.0);
-        self.filter.drift(BUSY, 0.012_f64.powi(2) * elapsed_s * shares.busy, 1.0);
-        for term in FIRST_CURVE..TERMS {
-            let wander: f64 = if term < PREFILL { 0.004 } else { 0.01 };
-            self.filter.drift(term, wander.powi(2) * elapsed_s * shares.busy, 0.04);
-        }
-        // Successive spans overlap, so each is worth less than a fresh reading.
-        let overlap = (FITTED_SPAN_S / elapsed_s).max(1.0);
-        let mistimed = 0.05 * features[PREFILL].sqrt();
-        // Where work starts or stops, a small error in time is a large one in power.
-        let edge = 0.3 * shares.idle * shares.busy;
-        self.filter.correct(
-            &features,
-            error,
-            overlap * (self.noise_variance + mistimed.powi(2) + edge),
-        );
-        let clipped = error.powi(2).min(9.0 * self.noise_variance);
-        // An idle machine is easy to predict, which says nothing of a busy one.
-        let working = if shares.busy > 0.0 || running_power > 0.5 { 1.0 } else { 0.0 };
-        self.noise_variance +=
-            (working * elapsed_s / 3.0).min(1.0) * (clipped.max(1e-5) - self.noise_variance);
-        let weight = (elapsed_s * shares.busy / SCORE_MEMORY_S).min(1.0);
-        self.score += weight * (error.powi(2).min(0.01) - self.score);
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct PowerModel {
@@ -107,6 +27,8 @@ pub(crate) struct PowerModel {
     activity: Activity,
     candidates: Vec<Candidate>,
     best: usize,
+    /// The best candidate's errors, each made before it saw the reading.
+    errors: EnergyHistory,
     /// The batch size of the latest fitted span.
     seen_sequences: f64,
     in_flight: f64,
@@ -116,7 +38,7 @@ pub(crate) struct PowerModel {
 }
 
 impl PowerModel {
-    pub(crate) fn new(scale_w: f64) -> Self {
+    pub(crate) fn new(scale_w: f64, longest_window_s: f64) -> Self {
         let pairs =
             (0..PREFILL_RATES.len()).flat_map(|rate| (0..LAGS_S.len()).map(move |lag| (rate, lag)));
         let mut model = Self {
@@ -124,6 +46,7 @@ impl PowerModel {
             activity: Activity::default(),
             candidates: pairs.map(|(rate, lag)| Candidate::new(rate, lag)).collect(),
             best: 0,
+            errors: EnergyHistory::new(longest_window_s),
             seen_sequences: 0.0,
             in_flight: 0.0,
             smoothing_s: 0.0,
@@ -157,10 +80,18 @@ impl PowerModel {
         // Under a closed loop power stays level while the duty moves, so a fit would conclude that
         // pausing saves nothing. The paused power is therefore given, not fitted.
         let paused_w = self.paused_w();
-        for candidate in &mut self.candidates {
+        for (index, candidate) in self.candidates.iter_mut().enumerate() {
             if let Some(shares) = &shares[candidate.lag] {
                 let running_w = mean_w - paused_w * (1.0 - shares.idle - shares.busy);
-                candidate.learn(shares, (running_w / self.scale_w).min(1e3), elapsed_s);
+                let error = candidate.learn(
+                    shares,
+                    (running_w / self.scale_w).min(1e3),
+                    self.activity.backlog_s(candidate.rate),
+                    elapsed_s,
+                );
+                if index == self.best {
+                    self.errors.push(end_s - elapsed_s, end_s, error * self.scale_w);
+                }
             }
         }
         self.choose();
@@ -174,6 +105,10 @@ impl PowerModel {
 
     fn candidate(&self) -> &Candidate {
         &self.candidates[self.best]
+    }
+
+    pub(crate) fn errors(&self) -> &EnergyHistory {
+        &self.errors
     }
 
     pub(crate) fn seen_sequences(&self) -> f64 {
@@ -194,7 +129,7 @@ impl PowerModel {
     pub(crate) fn decode_w(&self, sequences: f64) -> f64 {
         let candidate = self.candidate();
         if sequences < 1.0 {
-            return (candidate.filter.coefficients[IDLE] * self.scale_w).max(0.0);
+            return self.scale_w * candidate.idle();
         }
         let anchor = self.in_flight.max(1.0);
         let here = candidate.decode(1.0, &saturations(anchor)).max(0.0);
@@ -206,9 +141,7 @@ impl PowerModel {
 
     /// What prefill adds to `decode_w` while it lasts.
     pub(crate) fn prefill_w(&self, decode_w: f64) -> f64 {
-        let terms = &self.candidate().filter.coefficients;
-        let headroom = (1.0 - decode_w / self.scale_w).clamp(-1.0, 1.0);
-        self.scale_w * (terms[PREFILL] + terms[PREFILL_HEADROOM] * headroom).max(0.0)
+        self.scale_w * self.candidate().prefill(decode_w / self.scale_w)
     }
 
     pub(crate) fn prefill_tokens_per_s(&self) -> f64 {
@@ -224,8 +157,7 @@ impl PowerModel {
         let candidate = self.candidate();
         let from_s = read_until_s - LAGS_S[candidate.lag] - 0.5 * self.smoothing_s;
         self.activity.shares(from_s, now_s).map_or((0.0, 0.0), |shares| {
-            let running_w =
-                self.scale_w * candidate.filter.predict(&candidate.features(&shares)).max(0.0);
+            let running_w = self.scale_w * candidate.predict(&shares);
             (now_s - from_s, running_w + self.paused_w() * (1.0 - shares.idle - shares.busy))
         })
     }

@@ -8,7 +8,8 @@ use thiserror::Error;
 
 use super::{Layer, Network, Observation, Policy, Proposal};
 
-pub(super) const SHIPPED: &[u8] = include_bytes!("../../policies/default.safetensors");
+/// The policy that `ppo` means. `docs/control.md` gives the command that trained it.
+pub const SHIPPED: &[u8] = include_bytes!("../../policies/default.safetensors");
 const FORMAT: &str = "wattgate-policy";
 const FORMAT_VERSION: &str = "1";
 

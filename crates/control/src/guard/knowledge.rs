@@ -1,0 +1,195 @@
+//! All that the guard learns from readings, and the room that it finds in the coming windows.
+
+use super::exploration::Exploration;
+use super::forecast::Forecast;
+use super::margin::{Conditions, Margin};
+use super::proven::Proven;
+use super::ramp::Ramp;
+use super::room::{Past, Room};
+use super::traffic::Traffic;
+use crate::meter::{Basis, PowerSpan};
+use crate::model::PowerModel;
+use crate::pacing::Pacing;
+use crate::policy::Proposal;
+use crate::{Config, EnergyHistory, Input, Load, Reason};
+
+/// What the guard was doing while the latest reading was taken.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Conduct {
+    /// The duty really in force.
+    pub duty: f64,
+    pub reason: Reason,
+    /// The guard's own commands were applied, so the outcome is theirs.
+    pub in_charge: bool,
+    pub at_floor: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Knowledge {
+    pub config: Config,
+    pub model: PowerModel,
+    pub traffic: Traffic,
+    pub proven: Proven,
+    pub load: Load,
+    pub has_queue: bool,
+    pub pacing: Option<Pacing>,
+    margins: Vec<Margin>,
+    ramp: Option<Ramp>,
+    exploration: Exploration,
+    /// One for each budget, then one for the ramp.
+    rooms: Vec<Room>,
+    latest_w: f64,
+    ripple_j: f64,
+}
+
+fn first_margins(config: &Config) -> Vec<Margin> {
+    config.budgets.iter().map(|budget| Margin::new(*budget, config.max_violations)).collect()
+}
+
+impl Knowledge {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            config: config.clone(),
+            model: PowerModel::new(config.lowest_budget_w(), config.longest_window_s()),
+            traffic: Traffic::default(),
+            proven: Proven::default(),
+            load: Load::default(),
+            has_queue: false,
+            pacing: None,
+            margins: first_margins(config),
+            ramp: config.ramp_w_per_s.map(Ramp::new),
+            exploration: Exploration::default(),
+            rooms: Vec::new(),
+            latest_w: 0.0,
+            ripple_j: 0.0,
+        }
+    }
+
+    /// The margin of the budget with the lowest aim.
+    pub(super) fn margin_w(&self) -> f64 {
+        self.margins
+            .iter()
+            .min_by(|a, b| a.aim_w().total_cmp(&b.aim_w()))
+            .map_or(0.0, Margin::margin_w)
+    }
+
+    /// Whether a budget's trailing mean is above it, as far as the last look ahead could tell.
+    pub(super) fn is_over(&self) -> bool {
+        self.rooms.iter().zip(&self.config.budgets).any(|(room, budget)| room.mean_w > budget.watts)
+    }
+
+    /// The reason to give when the room with this index is the one that binds.
+    pub(super) fn blame(&self, room: usize) -> Reason {
+        if room < self.margins.len() { Reason::Budget } else { Reason::Ramp }
+    }
+
+    pub(super) fn watch(&mut self, now_s: f64, elapsed_s: f64, input: &Input) {
+        if self.pacing.is_some() && input.pacing.is_none() {
+            self.proven.lose_pacing();
+            self.margins = first_margins(&self.config);
+        }
+        (self.load, self.has_queue, self.pacing) =
+            (input.load.unwrap_or_default(), input.load.is_some(), input.pacing);
+        self.model.tick(
+            now_s,
+            &self.load,
+            input.paused_s,
+            input.pacing.and_then(|pacing| pacing.paused_w),
+        );
+        self.traffic.tick(&self.load, elapsed_s);
+    }
+
+    /// Learns from `span`, the newest part of `history`.
+    pub(super) fn learn(&mut self, history: &EnergyHistory, span: &PowerSpan, conduct: Conduct) {
+        let elapsed_s = span.end_s - span.start_s;
+        self.model.learn(history, elapsed_s, span.averaged_over_s);
+        self.latest_w = history.recent_w(0.3).unwrap_or(span.mean_w);
+        let exploring = conduct.reason == Reason::Exploring && self.pacing.is_none();
+        self.exploration.learn(self.model.seen_sequences(), exploring, elapsed_s);
+        if let Some((ramp, mean_w)) = self.ramp.as_mut().zip(history.recent_w(Ramp::WINDOW_S)) {
+            ramp.tick(mean_w, elapsed_s, conduct.reason == Reason::Ramp);
+        }
+        let conditions = self.conditions(span, conduct);
+        let mut violated = false;
+        for margin in &mut self.margins {
+            let budget = margin.budget();
+            let Some(mean_w) = history.recent_w(budget.window_s) else { continue };
+            violated |= mean_w > budget.watts;
+            // What follows from a step into the unknown is not the margin's fault.
+            if self.exploration.since_step_s() > budget.window_s.min(10.0) + 1.0 {
+                margin.learn(mean_w, self.model.errors(), conditions, elapsed_s);
+            }
+        }
+        if violated {
+            self.proven.doubt();
+        } else if self.load.in_flight > 0 || !self.has_queue {
+            let setting = Proposal { limit: f64::from(self.load.in_flight), duty: conduct.duty };
+            let needed_s = (2.0 * self.config.shortest_window_s()).clamp(2.0, 10.0);
+            self.proven.credit(setting, conditions.limiting, elapsed_s, needed_s);
+        }
+    }
+
+    fn conditions(&mut self, span: &PowerSpan, conduct: Conduct) -> Conditions {
+        const RIPPLE_MEMORY_S: f64 = 2.0;
+        let swing_w =
+            (self.model.decode_w(f64::from(self.load.in_flight)) - self.model.paused_w()).max(0.0);
+        let ripple_j = swing_w
+            * conduct.duty
+            * (1.0 - conduct.duty)
+            * self.pacing.map_or(0.0, |pacing| pacing.period_s);
+        self.ripple_j +=
+            ((span.end_s - span.start_s) / RIPPLE_MEMORY_S).min(1.0) * (ripple_j - self.ripple_j);
+        Conditions {
+            paced: self.pacing.is_some(),
+            glimpsed: span.basis == Basis::Readings,
+            ripple_j: self.ripple_j,
+            limiting: conduct.in_charge && conduct.reason.is_power(),
+            could_do_less: conduct.in_charge && !conduct.at_floor,
+        }
+    }
+
+    pub(super) fn look_ahead(&mut self, now_s: f64, history: &EnergyHistory) {
+        let (unseen_s, unseen_w) = self.model.unseen(history.end_s().unwrap_or(now_s), now_s);
+        // In shadow mode the real past is not the one that our commands would have made.
+        let past = (!self.config.shadow).then_some(Past { history, unseen_s, unseen_w });
+        let tick_s = self.config.tick_s;
+        self.rooms.clear();
+        for margin in &self.margins {
+            self.rooms.push(Room::new(
+                past,
+                margin.aim_w(),
+                margin.margin_w(),
+                margin.budget().window_s,
+                tick_s,
+            ));
+        }
+        if let Some(ceiling_w) = self.ramp.as_ref().and_then(Ramp::ceiling_w) {
+            self.rooms.push(Room::new(past, ceiling_w, 0.0, 0.5 * Ramp::WINDOW_S, tick_s));
+        }
+    }
+
+    pub(super) fn forecast(&self) -> Forecast<'_> {
+        Forecast {
+            model: &self.model,
+            rooms: &self.rooms,
+            tick_s: self.config.tick_s,
+            duty: if self.pacing.is_some() { self.config.min_duty } else { 1.0 },
+            commitment_s: (2.0 / self.traffic.drain_per_s()).clamp(5.0, 600.0),
+        }
+    }
+
+    /// In shadow mode no prefill is held back, so a limit means something only with it taken off.
+    pub(super) fn unspaced_prefill_w(&self, history: &EnergyHistory) -> f64 {
+        let mean_w = history.recent_w(4.0).filter(|_| self.config.shadow && self.pacing.is_none());
+        mean_w.map_or(0.0, |mean_w| {
+            (mean_w - self.model.decode_w(f64::from(self.load.in_flight))).max(0.0)
+        })
+    }
+
+    pub(super) fn exploration_ceiling(&self, level_w: f64) -> u32 {
+        // A young model lags behind the readings, so they count too, unless pacing holds them level.
+        let read_w = if self.pacing.is_some() { 0.0 } else { self.latest_w };
+        let known_w = self.forecast().decode_w(self.exploration.known()).max(read_w);
+        self.exploration.ceiling(self.model.lowest_w(), known_w, level_w)
+    }
+}
