@@ -1,11 +1,13 @@
 //! The `wattgate` command.
 
+mod arms;
 mod commands;
 mod console;
 mod control_args;
 mod explain;
 mod output;
 mod read_args;
+mod scenario_arg;
 mod sensor_args;
 mod signals;
 mod status_line;

@@ -1,0 +1,177 @@
+//! One arm: a simulated server, a real gate in front of it, and the scenario's clients.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use thiserror::Error;
+use tokio::net::TcpSocket;
+use tokio::task::JoinSet;
+use wattgate_control::policy::{self, PolicyFileError, PolicySpec};
+use wattgate_control::{ConfigError, Controller};
+use wattgate_gate::{Engine, Gate, GateConfig, GateError};
+use wattgate_host::{Journal, JournalError};
+use wattgate_live::{Control, Session, Spec, StartError, Summary};
+use wattgate_sim::{Outcome, Scenario, Score, Setup, Traffic};
+
+use crate::client::GateClient;
+use crate::plant::Plant;
+use crate::{routes, sensor};
+
+const GLANCE: Duration = Duration::from_millis(4);
+const LEAVING: Duration = Duration::from_millis(200);
+const LISTEN_BACKLOG: u32 = 4096;
+const MOST_TRACE_POINTS: f64 = 2000.0;
+
+#[derive(Debug, Error)]
+pub enum TrialError {
+    #[error("cannot start the simulated server: {0}")]
+    Server(#[from] std::io::Error),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Policy(#[from] PolicyFileError),
+    #[error(transparent)]
+    Gate(#[from] GateError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+}
+
+#[derive(Debug, Clone)]
+pub struct Trial {
+    pub policy: PolicySpec,
+    pub setup: Setup,
+    /// Where the gate keeps its run record.
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Replies {
+    pub whole: u64,
+    pub damaged: u64,
+}
+
+/// The first budget's trailing mean by the server's own meter, over a short stretch.
+#[derive(Debug, Clone, Copy)]
+pub struct TracePoint {
+    pub at_s: f64,
+    pub lowest_w: f64,
+    pub highest_w: f64,
+}
+
+#[derive(Debug)]
+pub struct Findings {
+    /// By the server's own meter, which the gate never sees.
+    pub outcome: Outcome,
+    pub replies: Replies,
+    pub trace: Vec<TracePoint>,
+    /// What the gate made of the run.
+    pub gate: Summary,
+}
+
+impl Trial {
+    /// Takes as long as the scenario lasts. Pacing starts this program again as its watchdog.
+    pub fn run(&self, scenario: &Scenario) -> Result<Findings, TrialError> {
+        let Setup { config, seed, .. } = &self.setup;
+        let controller =
+            Controller::new(config.clone(), policy::build(&self.policy, None, *seed)?)?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let plant = Plant::new(scenario, *seed, config.longest_window_s());
+        let upstream = runtime.block_on(start_server(plant.clone()))?;
+
+        let mut gate = Gate::bind(GateConfig::new(format!("http://{upstream}").parse()?))?;
+        let pausable = match self.setup.pace {
+            true => Some(gate.pace_engine(Engine::Vllm, None, &Journal::start()?)?),
+            false => None,
+        };
+        let mut spec = Spec::new("demo", sensor::sensors(scenario, *seed, &plant), config.tick_s);
+        spec.control = Some(Control {
+            workload: Some(gate.workload()),
+            pausable,
+            seed: *seed,
+            ..Control::new(controller, self.policy.clone())
+        });
+        (spec.out, spec.quiet) = (self.out.clone(), true);
+        let session = Session::start(spec)?;
+        let monitor = session.monitor();
+        gate.serve(move || monitor.status());
+
+        let mut clients = JoinSet::new();
+        let (outcome, replies, trace) =
+            runtime.block_on(self.drive(scenario, &plant, gate.address(), &mut clients));
+        let summary = session.stop();
+        // The clients leave first, or the gate would report that its server broke off.
+        runtime.block_on(async {
+            clients.shutdown().await;
+            tokio::time::sleep(LEAVING).await;
+        });
+        Ok(Findings { outcome, replies, trace, gate: summary })
+    }
+
+    async fn drive(
+        &self,
+        scenario: &Scenario,
+        plant: &Plant,
+        gate: SocketAddr,
+        clients: &mut JoinSet<bool>,
+    ) -> (Outcome, Replies, Vec<TracePoint>) {
+        let Setup { config, seed, warm_up_s, .. } = &self.setup;
+        let client = GateClient::new(gate);
+        let mut traffic = Traffic::new(&scenario.traffic, *seed);
+        let mut score = Score::new(&config.budgets, config.max_violations, *warm_up_s);
+        let (mut replies, mut trace) = (Replies::default(), Vec::new());
+        loop {
+            tokio::time::sleep(GLANCE).await;
+            while let Some(answer) = clients.try_join_next() {
+                traffic.answered(1);
+                *(if answer.unwrap_or(false) {
+                    &mut replies.whole
+                } else {
+                    &mut replies.damaged
+                }) += 1;
+            }
+            let mut state = plant.now();
+            score.sample(&state.server, state.is_busy());
+            let at_s = state.server.now_s();
+            if let Some(mean_w) = config
+                .budgets
+                .first()
+                .and_then(|budget| state.server.meter().whole_window_w(budget.window_s))
+            {
+                extend_trace(&mut trace, at_s, mean_w, scenario.duration_s / MOST_TRACE_POINTS);
+            }
+            if at_s >= scenario.duration_s {
+                return (score.outcome(), replies, trace);
+            }
+            for request in traffic.due(&mut state.server) {
+                let client = client.clone();
+                clients.spawn(async move { client.complete(request).await });
+            }
+        }
+    }
+}
+
+async fn start_server(plant: Plant) -> std::io::Result<SocketAddr> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let listener = socket.listen(LISTEN_BACKLOG)?;
+    let address = listener.local_addr()?;
+    tokio::spawn(routes::serve(listener, plant));
+    Ok(address)
+}
+
+/// Points lie on one grid, so that the traces of several arms line up.
+fn extend_trace(trace: &mut Vec<TracePoint>, at_s: f64, mean_w: f64, shortest_step_s: f64) {
+    let step_s = shortest_step_s.max(0.1);
+    let at_s = (at_s / step_s).floor() * step_s;
+    match trace.last_mut().filter(|point| point.at_s == at_s) {
+        Some(point) => {
+            (point.lowest_w, point.highest_w) =
+                (point.lowest_w.min(mean_w), point.highest_w.max(mean_w))
+        }
+        None => trace.push(TracePoint { at_s, lowest_w: mean_w, highest_w: mean_w }),
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds the scenario that a name on the command line means.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use wattgate_sim::scenario::BUILT_IN;
+use wattgate_sim::{Scenario, random_scenario};
+
+const LARGEST_FILE_BYTES: u64 = 1 << 20;
+const MOST_RANDOM: u64 = 10_000;
+
+pub fn help() -> String {
+    let names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
+    format!("A TOML file, random:N, or one that is built in: {}", names.join(", "))
+}
+
+pub fn load(name: &str) -> anyhow::Result<Scenario> {
+    if let Some(scenario) = Scenario::built_in(name) {
+        return Ok(scenario);
+    }
+    if let Some(number) = name.strip_prefix("random:") {
+        let number = number
+            .parse()
+            .ok()
+            .with_context(|| format!("`{name}` needs a whole number, as in random:7"))?;
+        return Ok(random_scenario(number)?);
+    }
+    if !Path::new(name).exists() {
+        bail!("there is no scenario `{name}`. {}", help());
+    }
+    read_text(Path::new(name))
+        .and_then(|text| Ok(Scenario::parse(&text)?))
+        .with_context(|| format!("cannot use the scenario {name}"))
+}
+
+/// Like [`load`], and `random:A..B` gives those from A up to but not including B.
+pub fn load_many(name: &str) -> anyhow::Result<Vec<Scenario>> {
+    let Some((from, to)) = name.strip_prefix("random:").and_then(|range| range.split_once(".."))
+    else {
+        return Ok(vec![load(name)?]);
+    };
+    match (from.parse::<u64>(), to.parse::<u64>()) {
+        (Ok(from), Ok(to)) if from < to && to - from <= MOST_RANDOM => {
+            Ok((from..to).map(random_scenario).collect::<Result<_, _>>()?)
+        }
+        _ => bail!(
+            "`{name}` needs a rising range of at most {MOST_RANDOM} numbers, as in random:0..100"
+        ),
+    }
+}
+
+/// Windows editors save UTF-16, or UTF-8 behind a byte-order mark.
+fn read_text(file: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(file)?.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_FILE_BYTES,
+        "it is over 1 MiB, and a scenario is a short TOML file"
+    );
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
