@@ -19,7 +19,7 @@ pub const PACING: &str = "pacing";
 
 const METHOD: [&str; 4] = [
     "The gates, their controllers and the HTTP traffic are real; the GPU is simulated, and its own meter is the judge.",
-    "Static safe is the best fixed limit that never passed the budget in a longer simulation. The best fixed limit is chosen in hindsight for this very run, and may pass it 1% of the time. Neither has a guard.",
+    "Static safe is the best fixed limit that never passed the budget in a longer simulation. The best fixed limit may pass it 1% of the time, and is chosen in hindsight on a simulation of this very run. Neither has a guard.",
     "Pacing assumes that a paused GPU falls promptly to near idle, which no real GPU has confirmed yet.",
     "Control buys work within a budget. It does not save energy against uncontrolled running.",
 ];
