@@ -120,7 +120,8 @@ impl Environment for PowerTask<'_> {
         let tokens = end_tokens - start_tokens;
         let throughput = tokens / (end_s - start_s) / episode.lesson.tokens_per_s;
         let efficiency = tokens / (end_j - start_j) / episode.lesson.tokens_per_j;
-        (throughput + EFFICIENCY_REWARD * efficiency - penalty) as f32
+        // A small batch gains few tokens from a step up, and without the root it would stay small.
+        (throughput.sqrt() + EFFICIENCY_REWARD * efficiency - penalty) as f32
     }
 
     fn restart_if_over(&mut self) -> bool {

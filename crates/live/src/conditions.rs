@@ -149,6 +149,6 @@ pub(crate) fn loop_stalled(silent_s: f64) -> Option<Alarm> {
 
 pub(crate) fn pacing_advice(gain: f64) -> String {
     format!(
-        "admission alone is costing much throughput: with --pace this budget would give about {gain:.1} times the tokens (estimated)"
+        "admission alone is costing much throughput: with --pace this budget could give up to about {gain:.1} times the tokens (estimated from typical servers)"
     )
 }

@@ -3,6 +3,7 @@
 mod command;
 mod exploration;
 mod forecast;
+mod interruption;
 mod knowledge;
 mod margin;
 mod proven;
@@ -11,6 +12,7 @@ mod room;
 mod traffic;
 
 pub use command::Command;
+use interruption::Interruption;
 use knowledge::{Conduct, Knowledge};
 
 use crate::meter::PowerSpan;
@@ -22,6 +24,9 @@ use crate::{Allowance, Config, EnergyHistory, Input, Reason};
 pub const LIMIT_STEP: u32 = 64;
 /// In one tick the duty rises at most this much, and a policy lowers it at most this much.
 pub const DUTY_STEP: f64 = 0.35;
+
+/// Up to this window, a surge after an interruption ends before readings could correct it.
+const SURGE_WINDOW_S: f64 = 2.0;
 
 /// The most that the guard would allow this tick.
 #[derive(Debug, Clone, Copy, Default)]
@@ -35,6 +40,7 @@ pub(crate) struct Ceilings {
 #[derive(Debug)]
 pub(crate) struct Guard {
     known: Knowledge,
+    interruption: Interruption,
     ceilings: Ceilings,
     last: Command,
     last_reason: Reason,
@@ -44,6 +50,7 @@ impl Guard {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
             known: Knowledge::new(config),
+            interruption: Interruption::default(),
             ceilings: Ceilings::default(),
             last: Command::fixed(config.min_concurrency, 1.0),
             last_reason: Reason::Policy,
@@ -69,6 +76,7 @@ impl Guard {
     /// Takes in what the workload did during the last tick.
     pub(crate) fn watch(&mut self, now_s: f64, elapsed_s: f64, input: &Input) {
         self.known.watch(now_s, elapsed_s, input);
+        self.interruption.tick(input.paused_s, self.last.duty, elapsed_s);
     }
 
     /// Learns from `span`, the newest part of `history`. `in_charge` says that the guard's last
@@ -169,6 +177,9 @@ impl Guard {
         {
             return u32::MAX;
         }
+        if self.interruption.is_under_way() {
+            return load.in_flight;
+        }
         let step_s = 0.03 * config.shortest_window_s().max(0.7);
         let step_tokens = step_s * model.prefill_tokens_per_s().max(SLOWEST_ASSUMED_TOKENS_PER_S);
         let tokens_each = match load.queued {
@@ -194,7 +205,10 @@ impl Guard {
         let fewest = f64::from(config.ramp_w_per_s.is_some() && self.known.has_queue);
         let sequences = (f64::from(load.in_flight) + entering).max(fewest);
         let forecast = self.known.forecast();
-        let (level_w, room) = forecast.pacing_level();
+        let (mut level_w, room) = forecast.pacing_level();
+        if self.interruption.is_recent() && config.shortest_window_s() <= SURGE_WINDOW_S {
+            level_w = level_w.min(config.lowest_budget_w() - self.margin_w());
+        }
         let safe = forecast.duty_for(
             level_w,
             sequences,

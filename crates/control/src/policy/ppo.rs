@@ -65,13 +65,29 @@ impl Dials {
         let pick = |knob: usize, table: &[f64]| {
             choices.get(knob).and_then(|index| table.get(*index)).copied()
         };
+        self.turn_by(
+            seen,
+            pick(0, &LIMIT_FACTORS).unwrap_or(1.0),
+            pick(1, &DUTY_CHANGES).unwrap_or(0.0),
+        );
+    }
+
+    fn turn_by(&mut self, seen: &Observation, limit_factor: f64, duty_change: f64) {
         let wanted = f64::from(seen.load.in_flight) + seen.load.queued as f64;
         // A limit far above all demand does nothing, and would take long to wind back.
         let useful = (2.0 * wanted + 8.0).max(self.0.limit);
-        self.0.limit = (self.0.limit * pick(0, &LIMIT_FACTORS).unwrap_or(1.0)).clamp(1.0, useful);
-        let duty = self.0.duty + pick(1, &DUTY_CHANGES).unwrap_or(0.0);
-        self.0.duty = if seen.can_pace { duty.clamp(0.05, 1.0) } else { 1.0 };
+        self.0.limit = (self.0.limit * limit_factor).clamp(1.0, useful);
+        self.0.duty =
+            if seen.can_pace { (self.0.duty + duty_change).clamp(0.05, 1.0) } else { 1.0 };
     }
+}
+
+/// The mean of `values`, each as likely as its logit says.
+fn expected(logits: &[f32], values: &[f64]) -> f64 {
+    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let weights = || logits.iter().map(|logit| f64::from((logit - highest).exp()));
+    weights().zip(values).map(|(weight, value)| weight * value).sum::<f64>()
+        / weights().sum::<f64>()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
@@ -174,9 +190,12 @@ impl Policy for Ppo {
                 return Proposal { limit: f64::NAN, duty: f64::NAN };
             }
             let (limit, duty) = logits.split_at(CHOICES[0]);
-            let likeliest =
-                |logits: &[f32]| (0..logits.len()).max_by(|a, b| logits[*a].total_cmp(&logits[*b]));
-            self.dials.turn(seen, &[limit, duty].map(|logits| likeliest(logits).unwrap_or(0)));
+            // The likeliest choice alone would lose the drift that the policy had while it learned.
+            self.dials.turn_by(
+                seen,
+                expected(limit, &LIMIT_FACTORS),
+                expected(duty, &DUTY_CHANGES),
+            );
             // A little early, so that timing jitter does not cost a whole tick.
             self.next_decision_s = seen.now_s + 0.95 * DECISION_S;
         }

@@ -156,7 +156,7 @@ fn readings_return_after_errors_and_after_a_hang() {
     let mut recording = Recording::start(nvml.wattgate(), &[]);
     for (fault, told) in [("instant=999 usage=999", "NVML error 999"), ("instant=hang", "hangs")] {
         recording.wait_for_power(0.3);
-        let clearings = || recording.stderr().matches("[stale] cleared").count();
+        let clearings = || recording.stderr().matches("[stale] no longer applies").count();
         let before = clearings();
         nvml.set(fault);
         recording.wait_until(|| {
