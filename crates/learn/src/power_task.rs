@@ -58,7 +58,9 @@ impl<'a> Episode<'a> {
         let mut controller = Controller::new(setup.config, auto())?;
         let (now_s, input) = simulation.tick();
         let seen = controller.observe(now_s, &input);
-        Ok(Self { lesson, simulation, controller, dials: Dials::default(), seen })
+        // Starting anywhere shows the policy large batches before it has learned to fear them.
+        let dials = Dials::at_limit(f64::from(lesson.scenario.engine.slots).powf(rng.random()));
+        Ok(Self { lesson, simulation, controller, dials, seen })
     }
 
     fn totals(&self) -> (f64, f64, f64) {

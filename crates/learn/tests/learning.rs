@@ -3,7 +3,7 @@
 
 use wattgate_control::policy::{PolicySpec, build, ppo};
 use wattgate_learn::{Environment, Lesson, train, train_policy};
-use wattgate_sim::{Outcome, Scenario, Setup, simulate};
+use wattgate_sim::{Outcome, Scenario, Setup, best_fixed_limit, simulate};
 
 /// A corridor that pays only at its far end, and tempts with a small sure reward for staying put.
 #[derive(Default)]
@@ -75,7 +75,9 @@ fn it_learns_to_hold_a_budget_without_the_guard() {
         learned.violation_share < 0.05 && random.violation_share > 0.15,
         "{learned:?} {random:?}"
     );
-    assert!(learned.tokens > random.tokens, "{learned:?} {random:?}");
+    let setup = Setup { warm_up_s: 30.0, ..Setup::new(&scenario, 99) };
+    let (_, fixed) = best_fixed_limit(&scenario, &setup).unwrap().unwrap();
+    assert!(learned.tokens > fixed.tokens, "{learned:?} {fixed:?}");
 }
 
 #[test]

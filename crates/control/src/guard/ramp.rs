@@ -24,11 +24,10 @@ impl Ramp {
         // Rising a little slower than allowed leaves room for error.
         let risen_w = self
             .ceiling_w
-            .map_or(near_w, |ceiling_w| ceiling_w + 0.75 * self.rate_w_per_s * elapsed_s);
+            .map_or(near_w, |ceiling_w| ceiling_w + 0.8 * self.rate_w_per_s * elapsed_s);
         // Power held under the ceiling must not drag the ceiling down after it, and a step that no
         // lever could prevent, such as the first request, is not taken back.
-        self.ceiling_w = Some(
-            if pressing { risen_w } else { risen_w.min(near_w) }.max(mean_w.min(near_w) * 0.98),
-        );
+        self.ceiling_w =
+            Some(if pressing { risen_w } else { risen_w.min(near_w) }.max(0.9 * mean_w));
     }
 }

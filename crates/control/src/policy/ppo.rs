@@ -27,11 +27,15 @@ pub struct Dials(Proposal);
 
 impl Default for Dials {
     fn default() -> Self {
-        Self(Proposal { limit: 4.0, duty: 1.0 })
+        Self::at_limit(4.0)
     }
 }
 
 impl Dials {
+    pub fn at_limit(limit: f64) -> Self {
+        Self(Proposal { limit, duty: 1.0 })
+    }
+
     pub fn proposal(&self) -> Proposal {
         self.0
     }
