@@ -1,0 +1,1 @@
+//! Budgets that follow a schedule, a price or a demand-response event.

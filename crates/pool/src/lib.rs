@@ -1,0 +1,1 @@
+//! Shares one power budget among many members, with no I/O.
