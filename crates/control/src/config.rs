@@ -138,19 +138,20 @@ impl Config {
             count if count > Self::MOST_BUDGETS => return Err(ConfigError::TooManyBudgets),
             _ => {}
         }
+        self.budgets.iter().try_for_each(|budget| self.check_budget(*budget))
+    }
+
+    /// Whether this budget can be held at this tick.
+    pub fn check_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         let shortest_s = 2.0 * self.tick_s;
-        for &budget in &self.budgets {
-            require(
-                budget.watts > 0.0 && budget.watts.is_finite(),
-                "a budget must be above zero watts",
-            )?;
-            if budget.window_s.is_nan() || budget.window_s < shortest_s {
-                return Err(ConfigError::WindowTooShort { budget, shortest_s });
-            }
-            if budget.window_s > Self::LONGEST_WINDOW_S {
-                return Err(ConfigError::WindowTooLong(budget));
-            }
+        if !(budget.watts > 0.0 && budget.watts.is_finite()) {
+            Err(ConfigError::OutOfRange("a budget must be above zero watts"))
+        } else if budget.window_s.is_nan() || budget.window_s < shortest_s {
+            Err(ConfigError::WindowTooShort { budget, shortest_s })
+        } else if budget.window_s > Self::LONGEST_WINDOW_S {
+            Err(ConfigError::WindowTooLong(budget))
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 }

@@ -7,8 +7,8 @@ use crate::meter::PowerSpan;
 use crate::policy::{Observation, Policy, Proposal, Round, SamplingMoves};
 use crate::rounds::{Rounds, Stretch};
 use crate::{
-    Allowance, Authority, Config, ConfigError, Decision, EnergyHistory, GoalStanding, Input,
-    Latency, Ledger, Memory, Reason, Standing, State,
+    Allowance, Authority, Budget, Config, ConfigError, Decision, EnergyHistory, GoalStanding,
+    Input, Latency, Ledger, Memory, Reason, Standing, State,
 };
 
 /// Readings are stale after this long, or five ticks if that is longer.
@@ -19,6 +19,7 @@ const STARTING_S: f64 = 3.0;
 const PROBATION_S: f64 = 5.0;
 /// The floor must be over a budget, or under it again, for this long to change the state.
 const FLOOR_VERDICT_S: f64 = 2.0;
+const HISTORY_SLACK_S: f64 = 5.0;
 
 pub struct Controller {
     config: Config,
@@ -35,6 +36,7 @@ pub struct Controller {
     /// Rises while the floor is over a budget and falls while it is not.
     over_at_floor_s: f64,
     unattainable: bool,
+    pinned: Option<Proposal>,
     latency: LatencyKeeper,
     rounds: Rounds,
 }
@@ -45,7 +47,7 @@ impl Controller {
         Ok(Self {
             policy,
             guard: Guard::new(&config),
-            history: EnergyHistory::new(config.longest_window_s() + 5.0),
+            history: EnergyHistory::new(config.longest_window_s() + HISTORY_SLACK_S),
             ledgers: config
                 .budgets
                 .iter()
@@ -58,6 +60,7 @@ impl Controller {
             policy_fault_s: f64::NEG_INFINITY,
             over_at_floor_s: 0.0,
             unattainable: false,
+            pinned: None,
             latency: LatencyKeeper::new(&config.goals),
             rounds: Rounds::new(config.sampling, config.goals.min_quality),
             config,
@@ -70,12 +73,29 @@ impl Controller {
 
     /// Moves the budget at this place in the list. Its window, and all that was learnt, stay.
     pub fn set_budget_w(&mut self, index: usize, watts: f64) {
-        let Some(budget) = self.config.budgets.get_mut(index) else { return };
-        if watts > 0.0 && watts.is_finite() && watts != budget.watts {
-            budget.watts = watts;
-            self.ledgers[index].set_budget_w(watts);
+        if let Some(&budget) = self.config.budgets.get(index) {
+            self.set_budget(index, Budget { watts, ..budget });
+        }
+    }
+
+    /// Replaces the budget at this place, unless [`Config::check_budget`] refuses the new one.
+    pub fn set_budget(&mut self, index: usize, budget: Budget) {
+        let is_new = self.config.budgets.get(index).is_some_and(|old| *old != budget);
+        if is_new && self.config.check_budget(budget).is_ok() {
+            self.config.budgets[index] = budget;
+            self.ledgers[index].set_budget(budget);
+            self.history.keep_at_least(budget.window_s + HISTORY_SLACK_S);
             self.guard.reconfigure(&self.config);
         }
+    }
+
+    /// Puts the last setting that was proven safe in the policy's place. The guard may still go lower.
+    pub fn set_pinned(&mut self, is_pinned: bool) {
+        self.pinned = is_pinned.then(|| self.pinned.unwrap_or(self.guard.safe_setting()));
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.pinned.is_some()
     }
 
     pub fn set_shadow(&mut self, shadow: bool) {
@@ -164,12 +184,15 @@ impl Controller {
         let blind = self.is_blind();
         let (command, reason) = if self.policy.is_off() {
             (self.guard.stand_aside(), Reason::Policy)
-        } else if !self.config.guarded && !on_probation {
+        } else if !self.config.guarded && !on_probation && self.pinned.is_none() {
             (self.guard.wave_through(wish), Reason::Policy)
         } else if starting {
             (self.guard.await_readings(), Reason::Exploring)
         } else if blind {
             (self.guard.fall_back(), Reason::StaleReadings)
+        } else if let Some(pinned) = self.pinned {
+            let (command, reason) = self.guard.check(pinned);
+            (command, if reason.is_power() { reason } else { Reason::Pinned })
         } else if on_probation {
             (self.guard.check(self.guard.safe_setting()).0, Reason::PolicyFault)
         } else {

@@ -72,11 +72,13 @@ pub enum Reason {
     StaleReadings,
     /// The last safe setting, because the policy proposed nonsense.
     PolicyFault,
+    /// The last safe setting, because an operator pinned it.
+    Pinned,
 }
 
 impl Reason {
     /// Whether a budget is what held work back.
-    pub(crate) fn is_power(self) -> bool {
+    pub fn is_power(self) -> bool {
         matches!(self, Self::Budget | Self::Prefill | Self::Floor)
     }
 }

@@ -14,6 +14,10 @@ impl EnergyHistory {
         Self { points: VecDeque::new(), kept_s }
     }
 
+    pub(crate) fn keep_at_least(&mut self, kept_s: f64) {
+        self.kept_s = self.kept_s.max(kept_s);
+    }
+
     /// A span that does not follow on from the last one starts the history again.
     pub fn push(&mut self, start_s: f64, end_s: f64, mean_w: f64) {
         let (start_s, energy_j) = match self.points.back() {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Budget, Standing};
+use crate::{Budget, MovingLimit, Standing};
 
 /// A younger run is judged as if it had been busy this long, so that its first seconds alone
 /// cannot condemn it.
@@ -20,6 +20,7 @@ struct Slice {
 #[derive(Debug, Clone)]
 pub struct Ledger {
     budget: Budget,
+    limit: MovingLimit,
     allowed_share: f64,
     mean_w: Option<f64>,
     seen_s: f64,
@@ -42,6 +43,7 @@ impl Ledger {
     pub fn new(budget: Budget, allowed_share: f64) -> Self {
         Self {
             budget,
+            limit: MovingLimit::new(budget.watts),
             allowed_share,
             mean_w: None,
             seen_s: 0.0,
@@ -58,7 +60,12 @@ impl Ledger {
     }
 
     pub fn set_budget_w(&mut self, watts: f64) {
-        self.budget.watts = watts;
+        self.set_budget(Budget { watts, ..self.budget });
+    }
+
+    pub(crate) fn set_budget(&mut self, budget: Budget) {
+        self.limit.set(budget.watts, budget.window_s);
+        self.budget = budget;
     }
 
     /// Enters the trailing mean, if the window is whole, `elapsed_s` after the last entry.
@@ -68,9 +75,10 @@ impl Ledger {
             self.episode_s = 0.0;
             return;
         };
+        let limit_w = self.limit.judge(now_w, elapsed_s);
         // The mean moves in a straight line between entries.
-        let high_w = before_w.max(now_w) - self.budget.watts;
-        let low_w = before_w.min(now_w) - self.budget.watts;
+        let high_w = before_w.max(now_w) - limit_w;
+        let low_w = before_w.min(now_w) - limit_w;
         let over_s = match (high_w > 0.0, low_w > 0.0) {
             (false, _) => 0.0,
             (true, true) => elapsed_s,
@@ -84,10 +92,10 @@ impl Ledger {
         self.longest_episode_s = self.longest_episode_s.max(self.episode_s);
         if busy || over_s > 0.0 {
             let breached = self.episode_s > self.budget.longest_episode_s()
-                || high_w > Budget::WORST_OVERSHOOT * self.budget.watts;
+                || high_w > Budget::WORST_OVERSHOOT * limit_w;
             self.enter_busy(Slice { busy_s: elapsed_s, over_s, breached });
         }
-        if now_w <= self.budget.watts {
+        if now_w <= limit_w {
             self.episode_s = 0.0;
         }
     }

@@ -3,15 +3,16 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
-use wattgate_control::{Controller, Decision, Input};
+use wattgate_control::{Budget, Controller, Decision, Input};
 use wattgate_record::{EventKind, Recorder, Sample};
 
-use crate::{Alarm, Status};
+use crate::steering::Asks;
+use crate::{Alarm, Monitor, Status, Steer, SteerError};
 
 /// Called on the tick's thread, so it must not block: slow work belongs on a thread of its own.
 /// It is dropped when the loop ends, or if it panics.
 pub trait Companion: Send {
-    /// Before the controller steps. It may add to the input, or change the controller's budgets.
+    /// Before the controller steps. It may add to the input, or hold a budget lower.
     fn before(&mut self, _turn: &mut Turn) {}
 
     /// After the controller has stepped. There is no decision in a run that only measures, nor on
@@ -28,6 +29,8 @@ pub struct Turn<'a> {
     pub samples: &'a [Sample],
     /// `None` in a run that only measures.
     pub controller: Option<&'a mut Controller>,
+    pub(crate) asks: Option<&'a mut Asks>,
+    pub(crate) monitor: &'a Monitor,
     pub(crate) status: &'a mut Status,
     pub(crate) alarms: &'a mut Vec<Alarm>,
     pub(crate) recorder: Option<&'a Recorder>,
@@ -36,6 +39,41 @@ pub struct Turn<'a> {
 impl Turn<'_> {
     pub fn status(&self) -> &Status {
         self.status
+    }
+
+    /// Keeps the budget at `place` under `watts` for this tick. The lowest ceiling wins.
+    pub fn hold_under(&mut self, place: usize, watts: f64, cause: &'static str) {
+        if let Some(asks) = &mut self.asks {
+            asks.budgets.hold_under(place, watts, cause);
+        }
+    }
+
+    /// The budget at `place` as the operator or the pool set it, without ceilings.
+    pub fn own_budget(&self, place: usize) -> Option<Budget> {
+        self.asks.as_ref()?.budgets.own(place)
+    }
+
+    pub fn own_budget_w(&self, place: usize) -> Option<f64> {
+        self.own_budget(place).map(|budget| budget.watts)
+    }
+
+    /// Gives the [`Granted`](crate::Granted) budget for this tick.
+    pub fn grant(&mut self, budget: Budget) {
+        if let Some(asks) = &mut self.asks {
+            asks.budgets.grant(budget);
+        }
+    }
+
+    /// Starts as little work as it can on this tick, so that another job goes first.
+    pub fn wait(&mut self) {
+        if let Some(asks) = &mut self.asks {
+            asks.is_waiting = true;
+        }
+    }
+
+    /// As [`Monitor::steer`]. From `before`, the change takes effect on this tick.
+    pub fn steer(&self, steer: Steer, by: &str) -> Result<(), SteerError> {
+        self.monitor.steer(steer, by)
     }
 
     /// The alarm stands for as long as it is raised on every tick.

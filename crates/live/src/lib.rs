@@ -28,6 +28,7 @@
 //! ```
 
 mod alarms;
+mod budgets;
 mod clock;
 mod companion;
 mod concerns;
@@ -42,6 +43,7 @@ mod pacer;
 mod poller;
 mod process;
 mod refresh;
+mod remote;
 mod schedule;
 mod scopes;
 mod session;
@@ -52,10 +54,12 @@ mod survey;
 mod tick;
 mod workload;
 
+pub use budgets::Granted;
 pub use companion::{Companion, Turn};
 pub use monitor::Monitor;
 pub use other_meter::MeterStatus;
 pub use pacer::PacingState;
+pub use remote::{Steer, SteerError};
 pub use session::{Control, Session, Spec, StartError};
 pub use status::{Alarm, Status};
 pub use summary::Summary;

@@ -7,6 +7,7 @@ use wattgate_control::State;
 
 use crate::clock::Clock;
 use crate::pacer::Link;
+use crate::remote::{Remote, Steer, SteerError};
 use crate::{Alarm, MeterStatus, PacingState, Status, conditions};
 
 /// A loop that has not ticked for this long, or five intervals, has stalled.
@@ -28,6 +29,7 @@ struct Shared {
     interval_s: f64,
     link: Arc<Link>,
     published: Mutex<Published>,
+    remote: Mutex<Remote>,
 }
 
 /// Cheap to clone. None of its calls waits for a sensor, the disk or the controller.
@@ -35,10 +37,25 @@ struct Shared {
 pub struct Monitor(Arc<Shared>);
 
 impl Monitor {
-    pub(crate) fn new(clock: Clock, interval_s: f64, link: Arc<Link>, status: Status) -> Self {
+    pub(crate) fn new(
+        clock: Clock,
+        interval_s: f64,
+        link: Arc<Link>,
+        status: Status,
+        remote: Remote,
+    ) -> Self {
         let (ever_raised, other_meters) = (Vec::new(), Vec::new());
         let published = Mutex::new(Published { status, mean_w: None, ever_raised, other_meters });
-        Self(Arc::new(Shared { clock, interval_s, link, published }))
+        Self(Arc::new(Shared { clock, interval_s, link, published, remote: Mutex::new(remote) }))
+    }
+
+    /// Checks a change, which the next tick applies and records. `by` says who made it.
+    pub fn steer(&self, steer: Steer, by: &str) -> Result<(), SteerError> {
+        self.0.remote.lock().ask(steer, by)
+    }
+
+    pub(crate) fn take_steers(&self) -> Vec<(Steer, String)> {
+        self.0.remote.lock().take()
     }
 
     /// The latest tick's status. Once ticks have ceased, it says so and gives no power.

@@ -13,6 +13,7 @@ use wattgate_host::sensor::{SensorError, SensorSet};
 use wattgate_record::{EventKind, Manifest, RecordError, Recorder, Totals};
 
 use crate::alarms::Alarms;
+use crate::budgets::{Budgets, Granted};
 use crate::clock::{Clock, Stop, next_turn_s};
 use crate::companion::{Companion, Companions};
 use crate::herald::Herald;
@@ -20,6 +21,7 @@ use crate::ledger::Ledger;
 use crate::other_meter::OtherMeter;
 use crate::pacer::{self, HandsOff, Link, Plan};
 use crate::poller::{Pollers, Purpose};
+use crate::remote::Remote;
 use crate::steering::Steering;
 use crate::tick::Ticker;
 use crate::{Monitor, PacingState, Pausable, Status, Summary, Workload, conditions, scopes};
@@ -57,12 +59,17 @@ pub struct Control {
     pub pausable: Option<Box<dyn Pausable>>,
     /// For the jitter of the pacing period.
     pub seed: u64,
+    pub granted: Option<Granted>,
 }
 
 impl Control {
     /// With no lever yet.
     pub fn new(controller: Controller, policy: PolicySpec) -> Self {
-        Self { controller, policy, workload: None, pausable: None, seed: 0 }
+        Self { controller, policy, workload: None, pausable: None, seed: 0, granted: None }
+    }
+
+    fn remote(&self) -> Remote {
+        Remote::new(self.controller.config().clone(), self.policy == PolicySpec::Off, self.granted)
     }
 
     fn describe(&self, manifest: &mut Manifest) {
@@ -180,8 +187,9 @@ impl Session {
             check_first_reads(pollers, &meter.manifest)?;
         }
         let link = Arc::new(Link::new());
+        let remote = control.as_ref().map(Control::remote).unwrap_or_default();
         let mut session = Self {
-            monitor: Monitor::new(clock, interval_s, link.clone(), first_status(&manifest)),
+            monitor: Monitor::new(clock, interval_s, link.clone(), first_status(&manifest), remote),
             pollers,
             other_pollers,
             other_recorders: Vec::new(),
@@ -211,7 +219,8 @@ impl Session {
             self.pacer =
                 Some(pacer::spawn(self.monitor.clock(), plan, pausable, link.clone(), gauges)?);
         }
-        Ok(Steering::new(control.controller, control.workload, link))
+        let budgets = Budgets::new(&control.controller.config().budgets, control.granted);
+        Ok(Steering::new(control.controller, budgets, control.workload, link))
     }
 
     fn start_ticking(
@@ -375,6 +384,8 @@ fn first_status(manifest: &Manifest) -> Status {
         state: State::Starting,
         reason: Reason::Policy,
         budgets: Vec::new(),
+        budget_causes: Vec::new(),
+        pinned: false,
         pacing_gain: None,
         alarms: Vec::new(),
         more: serde_json::Map::new(),

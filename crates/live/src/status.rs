@@ -26,11 +26,15 @@ pub struct Status {
     pub policy: String,
     /// In shadow mode `limit` and `duty` are what would be applied.
     pub shadow: bool,
+    /// An operator has put the last safe setting in the policy's place.
+    pub pinned: bool,
     pub limit: u32,
     pub duty: f64,
     pub state: State,
     pub reason: Reason,
     pub budgets: Vec<Standing>,
+    /// What settles each budget now: `set`, `pool`, or whatever holds it lower.
+    pub budget_causes: Vec<&'static str>,
     /// Estimated tokens with pacing over tokens now, when admission alone is costing much.
     pub pacing_gain: Option<f64>,
     pub alarms: Vec<Alarm>,

@@ -4,17 +4,27 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use wattgate_control::{Allowance, Config, Controller, Decision, Input, Reason, State};
+use wattgate_record::EventKind;
 
+use crate::budgets::Budgets;
 use crate::pacer::{Link, Order};
-use crate::{Alarm, PacingState, Status, Workload, concerns};
+use crate::{Alarm, PacingState, Status, Steer, Workload, concerns};
 
 /// Under this share of the lowest budget, too little is running for a trial pause to show much.
 const LEAST_POWER_FOR_TRIAL: f64 = 0.5;
+
+/// What companions ask of the loop. They ask again on every tick.
+#[derive(Debug, Default)]
+pub(crate) struct Asks {
+    pub(crate) budgets: Budgets,
+    pub(crate) is_waiting: bool,
+}
 
 pub(crate) struct Steering {
     pub(crate) config: Config,
     /// `None` once it has panicked.
     controller: Option<Controller>,
+    asks: Asks,
     workload: Option<Arc<dyn Workload>>,
     link: Arc<Link>,
     allowed_sequences: u32,
@@ -24,6 +34,7 @@ pub(crate) struct Steering {
 impl Steering {
     pub(crate) fn new(
         controller: Controller,
+        budgets: Budgets,
         workload: Option<Arc<dyn Workload>>,
         link: Arc<Link>,
     ) -> Self {
@@ -32,6 +43,7 @@ impl Steering {
         Self {
             config,
             controller: Some(controller),
+            asks: Asks { budgets, ..Asks::default() },
             workload,
             link,
             allowed_sequences,
@@ -49,6 +61,27 @@ impl Steering {
 
     pub(crate) fn controller(&mut self) -> Option<&mut Controller> {
         self.controller.as_mut()
+    }
+
+    pub(crate) fn for_companions(&mut self) -> (Option<&mut Controller>, Option<&mut Asks>) {
+        (self.controller.as_mut(), Some(&mut self.asks))
+    }
+
+    /// Applies the operator's changes and the companions' ceilings, and gives what to record.
+    pub(crate) fn settle(
+        &mut self,
+        steers: Vec<(Steer, String)>,
+        status: &mut Status,
+    ) -> Vec<EventKind> {
+        let Some(controller) = &mut self.controller else { return Vec::new() };
+        let budgets = &mut self.asks.budgets;
+        let mut events: Vec<_> =
+            steers.iter().map(|(steer, by)| steer.apply(by, controller, budgets)).collect();
+        events.extend(budgets.apply(controller));
+        status.budget_causes.clear();
+        status.budget_causes.extend(budgets.causes());
+        status.pinned = controller.is_pinned();
+        events
     }
 
     /// How the levers stand.
@@ -75,12 +108,19 @@ impl Steering {
             (status.in_flight, status.queued, status.tokens) =
                 (load.in_flight, load.queued, load.tokens);
         }
-        let Some(decision) = self.decide(now_s, input, status) else {
+        let Some(mut decision) = self.decide(now_s, input, status) else {
             self.apply_without_controller(now_s, status);
             return None;
         };
         self.allowed_sequences = decision.allowance.sequences;
         let fit_for_trial = self.fit_for_trial(input, &decision);
+        if std::mem::take(&mut self.asks.is_waiting) && !self.config.shadow {
+            decision.allowance = Allowance::CLOSED;
+            // A queue can wait; work that has none is paced.
+            if input.pacing.is_some() && input.load.is_none_or(|load| load.queued == 0) {
+                decision.duty = self.config.min_duty;
+            }
+        }
         let (duty, shadow) = (decision.duty, self.config.shadow);
         self.apply(decision.allowance, Order { at_s: now_s, duty, fit_for_trial, shadow });
         (status.limit, status.duty) = (decision.command.limit(), decision.command.duty());

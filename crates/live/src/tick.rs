@@ -72,6 +72,10 @@ impl Ticker {
                 None
             }
             Some(steering) => {
+                let events = steering.settle(self.monitor.take_steers(), &mut self.status);
+                if let Some(recorder) = &self.recorder {
+                    events.into_iter().for_each(|event| recorder.event(now_s, event));
+                }
                 for meter in &mut self.other_meters {
                     if let Some(controller) = steering.controller() {
                         meter.steer(now_s, controller, self.recorder.as_ref());
@@ -165,9 +169,11 @@ impl Ticker {
         alarms: &mut Vec<Alarm>,
         call: impl Fn(&mut dyn Companion, &mut Turn),
     ) {
-        let controller = self.steering.as_mut().and_then(Steering::controller);
-        let (status, recorder) = (&mut self.status, self.recorder.as_ref());
-        let mut turn = Turn { now_s, input, samples, controller, status, alarms, recorder };
+        let (controller, asks) =
+            self.steering.as_mut().map(Steering::for_companions).unwrap_or_default();
+        let (monitor, status, recorder) = (&self.monitor, &mut self.status, self.recorder.as_ref());
+        let mut turn =
+            Turn { now_s, input, samples, controller, asks, monitor, status, alarms, recorder };
         self.companions.each(|one| call(one, &mut turn));
     }
 

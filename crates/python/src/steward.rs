@@ -113,12 +113,20 @@ impl Steward {
                 turn.record(EventKind::Alarm { name: "integration_fault".into(), message });
             }
             (Note::Settle(settled), _) => self.unsettled.push(settled),
-            (Note::Budget(index, watts), Some(controller)) => controller.set_budget_w(index, watts),
+            (Note::Budget(place, watts), _) => {
+                let Some(own) = turn.own_budget(place) else { return };
+                let budget = wattgate_control::Budget { watts, ..own };
+                if let Err(error) =
+                    turn.steer(wattgate_live::Steer::Budget { place, budget }, "python")
+                {
+                    tracing::warn!("the budget stays as it was: {error}");
+                }
+            }
             (Note::Recall(checkpoint), Some(controller)) => {
                 controller.recall(&checkpoint.memory);
                 (self.phases, self.remember_at_s) = (checkpoint.phases, 0.0);
             }
-            (Note::Budget(..) | Note::Recall(_), None) => {}
+            (Note::Recall(_), None) => {}
         }
     }
 

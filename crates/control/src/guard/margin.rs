@@ -1,6 +1,6 @@
 //! How far under a budget to aim.
 
-use crate::{Budget, EnergyHistory};
+use crate::{Budget, EnergyHistory, MovingLimit};
 
 /// The bounds on a margin, as shares of its budget.
 const LEAST: f64 = 0.004;
@@ -31,6 +31,7 @@ pub(super) struct Conditions {
 #[derive(Debug, Clone)]
 pub(super) struct Margin {
     budget: Budget,
+    limit: MovingLimit,
     wanted_share: f64,
     error_variance: f64,
     watched_s: f64,
@@ -44,6 +45,7 @@ impl Margin {
     pub(super) fn new(budget: Budget, allowed_share: f64) -> Self {
         let mut margin = Self {
             budget,
+            limit: MovingLimit::new(budget.watts),
             // A short run sees few episodes, so the long-run share must sit well under the allowed one.
             wanted_share: (0.3 * allowed_share).max(1e-5),
             error_variance: 0.005_f64.powi(2) / budget.window_s.max(0.5),
@@ -62,6 +64,7 @@ impl Margin {
     }
 
     pub(super) fn set_budget(&mut self, budget: Budget) {
+        self.limit.set(budget.watts, budget.window_s);
         self.budget = budget;
     }
 
@@ -92,6 +95,11 @@ impl Margin {
         now: Conditions,
         elapsed_s: f64,
     ) {
+        // Coming down to a lowered budget, and then to the aim under it, is not the margin's fault.
+        if self.limit.is_draining() {
+            self.limit.judge(mean_w + 0.5 * self.margin_w(), elapsed_s);
+            return;
+        }
         if mean_w <= self.aim_w() {
             self.share_before_episode = self.share;
         } else if self.share > MOST_GROWTH_PER_EPISODE * self.share_before_episode {

@@ -42,6 +42,8 @@ fn start(upstream: &str, adjust: impl FnOnce(&mut GateConfig)) -> Gate {
         state: State::Holding,
         reason: Reason::Policy,
         budgets: Vec::new(),
+        budget_causes: Vec::new(),
+        pinned: false,
         pacing_gain: None,
         more: Default::default(),
         alarms: Vec::new(),

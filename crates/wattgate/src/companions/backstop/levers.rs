@@ -1,7 +1,7 @@
 //! The two ways to hold power under the backstop's ceiling.
 
 use anyhow::Context;
-use wattgate_control::{CapRange, Config, Controller, Input};
+use wattgate_control::{CapRange, Config, Input};
 use wattgate_firmware::{Firmware, Options, Plan, Steering};
 use wattgate_live::Spec;
 
@@ -36,61 +36,24 @@ impl Capper {
     }
 }
 
-/// Holds the budget with the shortest window under a ceiling, while others may move it too.
-#[derive(Debug, Default)]
-pub(super) struct Damper {
-    /// What the budget would be without us, and what we last made it.
-    held_w: Option<(f64, f64)>,
-}
-
-impl Damper {
-    /// The budget to move. One that names a scope may be in another meter's watts, and is let be.
-    pub fn place(config: &Config) -> Option<usize> {
-        let is_plain = |at: &usize| config.budget_scopes.get(*at).is_none_or(Option::is_none);
-        let window_s = |at: &usize| config.budgets[*at].window_s;
-        (0..config.budgets.len())
-            .filter(is_plain)
-            .min_by(|a, b| window_s(a).total_cmp(&window_s(b)))
-    }
-
-    pub fn hold(&mut self, controller: &mut Controller, ceiling_w: Option<f64>) {
-        let Some(index) = Self::place(controller.config()) else { return };
-        let now_w = controller.config().budgets[index].watts;
-        let own_w = match self.held_w {
-            Some((own_w, written_w)) if written_w == now_w => own_w,
-            _ => now_w,
-        };
-        controller.set_budget_w(index, ceiling_w.map_or(own_w, |watts| watts.min(own_w)));
-        self.held_w = ceiling_w.map(|_| (own_w, controller.config().budgets[index].watts));
-    }
+/// The budget that damping lowers: the one with the shortest window. One that names a scope may
+/// be in another meter's watts, and is let be.
+pub(super) fn damped_place(config: &Config) -> Option<usize> {
+    let is_plain = |at: &usize| config.budget_scopes.get(*at).is_none_or(Option::is_none);
+    let window_s = |at: &usize| config.budgets[*at].window_s;
+    (0..config.budgets.len()).filter(is_plain).min_by(|a, b| window_s(a).total_cmp(&window_s(b)))
 }
 
 #[cfg(test)]
 mod tests {
-    use wattgate_control::{Scope, policy};
+    use wattgate_control::Scope;
 
     use super::*;
 
     #[test]
-    fn damping_only_lowers_a_budget_and_gives_back_what_others_last_set() {
+    fn damping_lowers_the_shortest_window_of_the_main_total() {
         let budgets = ["900W@30s", "1000W@1s", "6kW@500ms"].map(|text| text.parse().unwrap());
         let budget_scopes = vec![None, None, Some(Scope::Node)];
-        let config = Config { budget_scopes, ..Config::new(budgets.into()) };
-        let mut controller = Controller::new(config, policy::auto()).unwrap();
-        let mut damper = Damper::default();
-        for (set_by_others_w, ceiling_w, expected_w) in [
-            (None, Some(1200.0), 1000.0),
-            (None, Some(600.0), 600.0),
-            (None, Some(700.0), 700.0),
-            (Some(500.0), Some(700.0), 500.0),
-            (Some(800.0), Some(700.0), 700.0),
-            (None, None, 800.0),
-            (Some(950.0), None, 950.0),
-        ] {
-            set_by_others_w.into_iter().for_each(|watts| controller.set_budget_w(1, watts));
-            damper.hold(&mut controller, ceiling_w);
-            let budgets = &controller.config().budgets;
-            assert_eq!([0, 1, 2].map(|at| budgets[at].watts), [900.0, expected_w, 6000.0]);
-        }
+        assert_eq!(damped_place(&Config { budget_scopes, ..Config::new(budgets.into()) }), Some(1));
     }
 }

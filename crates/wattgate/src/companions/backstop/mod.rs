@@ -12,7 +12,7 @@ use wattgate_grid::{Backstop, Response, Rule, RuleSet, Tier};
 use wattgate_live::Spec;
 
 use self::command::Runner;
-use self::levers::{Capper, Damper};
+use self::levers::{Capper, damped_place};
 use self::watch::Watch;
 use crate::rules_arg;
 
@@ -76,7 +76,7 @@ impl BackstopArgs {
         }
         let is_off = spec.control.as_ref().is_some_and(|control| control.policy == PolicySpec::Off);
         let config = spec.control.as_ref().map(|control| control.controller.config());
-        let can_damp = config.and_then(Damper::place).is_some();
+        let can_damp = config.and_then(damped_place).is_some();
         let tiers = [
             (Tier::Damp, can_damp && !self.backstop_no_damp),
             (Tier::Cap, self.backstop_cap),

@@ -8,14 +8,13 @@ use wattgate_record::EventKind;
 use wattgate_report::format::{number, power};
 
 use super::command::Runner;
-use super::levers::{Capper, Damper};
+use super::levers::{Capper, damped_place};
 
 pub(super) struct Watch {
     backstop: Backstop,
     scale: f64,
     tiers: Vec<Tier>,
     runner: Option<Runner>,
-    damper: Damper,
     capper: Option<Capper>,
     told: Tier,
     /// The last breach, which the alarm names until the backstop is clear.
@@ -36,7 +35,6 @@ impl Watch {
             scale,
             tiers,
             runner,
-            damper: Damper::default(),
             capper,
             told: Tier::Clear,
             cause: None,
@@ -96,9 +94,9 @@ impl Companion for Watch {
             self.cause = Some(worst.clone());
         }
         let is_shadow = turn.controller.as_ref().is_some_and(|it| it.config().shadow);
-        let ceiling_w = self.ceiling_w(Tier::Damp);
-        if let Some(controller) = turn.controller.as_deref_mut() {
-            self.damper.hold(controller, ceiling_w.filter(|_| !is_shadow));
+        let place = turn.controller.as_ref().and_then(|it| damped_place(it.config()));
+        if let Some((place, watts)) = place.zip(self.ceiling_w(Tier::Damp)).filter(|_| !is_shadow) {
+            turn.hold_under(place, watts, "grid");
         }
         if let Some(capper) = &self.capper {
             capper.hold(turn.input, self.ceiling_w(Tier::Cap).filter(|_| !is_shadow));
