@@ -7,6 +7,7 @@ mod goals;
 mod holding;
 mod levers;
 mod mechanics;
+mod restarts;
 
 use wattgate_control::policy::Policy;
 use wattgate_control::{Controller, Decision, Input};
