@@ -9,6 +9,7 @@ use wattgate_control::{AdmissionQueue, Allowance, Demand, Load, Priority, Ticket
 use wattgate_live::Workload;
 
 use crate::latency::Stopwatch;
+use crate::replicas::Seat;
 
 struct Waiter {
     turn: oneshot::Sender<()>,
@@ -85,7 +86,7 @@ impl Admission {
         let is_over = line.waiting_requests() > self.most_requests;
         drop(line);
         let (admission, sequences) = (Arc::clone(self), demand.sequences);
-        let permit = Permit { admission, ticket, priority, sequences, stopwatch: None };
+        let permit = Permit { admission, ticket, priority, sequences, stopwatch: None, seat: None };
         (Place { permit, granted }, is_over)
     }
 
@@ -144,8 +145,10 @@ pub(crate) struct Permit {
     admission: Arc<Admission>,
     ticket: Ticket,
     priority: Priority,
-    sequences: u32,
+    pub(crate) sequences: u32,
     pub(crate) stopwatch: Option<Stopwatch>,
+    /// Its place on one of several replicas.
+    pub(crate) seat: Option<Seat>,
 }
 
 impl Permit {
@@ -159,6 +162,8 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        // First, so that the request which takes this slot sees the replica as free.
+        self.seat = None;
         let mut line = self.admission.line.lock();
         match line.queue.cancel(self.ticket) {
             Some((_, waiter)) => line.waiting_parts -= u64::from(waiter.is_part),

@@ -13,6 +13,8 @@ use crate::{Dialect, UpstreamUrl};
 #[derive(Debug, Clone)]
 pub struct GateConfig {
     pub upstream: UpstreamUrl,
+    /// More engines that serve the same model as `upstream`.
+    pub replicas: Vec<UpstreamUrl>,
     /// A PEM file of certificates to trust besides the system's.
     pub upstream_ca: Option<PathBuf>,
     pub listen: SocketAddr,
@@ -46,6 +48,7 @@ impl GateConfig {
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         Self {
             upstream,
+            replicas: Vec::new(),
             upstream_ca: None,
             listen: any_port,
             admin: any_port,
@@ -60,6 +63,11 @@ impl GateConfig {
             idle_timeout: None,
             client_timeout: Duration::from_secs(300),
         }
+    }
+
+    /// The first and its replicas.
+    pub fn upstreams(&self) -> impl Iterator<Item = &UpstreamUrl> {
+        std::iter::once(&self.upstream).chain(&self.replicas)
     }
 }
 
@@ -76,6 +84,8 @@ pub enum GateError {
     OwnUpstream(SocketAddr),
     #[error("{0}")]
     Certificates(String),
+    #[error("{0}")]
+    Replicas(String),
     #[error("the engine's API key holds characters that cannot be sent in a header")]
     ApiKey,
     #[error(transparent)]

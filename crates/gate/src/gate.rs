@@ -39,7 +39,7 @@ impl Gate {
     /// Takes both addresses. Clients that connect wait until [`serve`](Self::serve).
     pub fn bind(config: GateConfig) -> Result<Self, GateError> {
         let (address, admin_address) = (config.listen, config.admin);
-        if config.upstream.is_served_by(address) {
+        if config.upstreams().any(|upstream| upstream.is_served_by(address)) {
             return Err(GateError::OwnUpstream(address));
         }
         let proxy = Arc::new(Proxy::new(config)?);
@@ -71,6 +71,11 @@ impl Gate {
             listen("--listen", &mut gate.address)?,
             listen("--admin", &mut gate.admin_address)?,
         ));
+        if let Some(replicas) = &gate.proxy.replicas {
+            for place in 0..replicas.all.len() {
+                gate.handle.spawn(Arc::clone(replicas).watch_health(place));
+            }
+        }
         Ok(gate)
     }
 

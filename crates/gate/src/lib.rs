@@ -23,6 +23,7 @@ mod latency;
 mod pacing;
 mod priority;
 mod proxy;
+mod replicas;
 mod route;
 mod scan;
 mod server;

@@ -27,6 +27,7 @@ use self::reply::Reply;
 use crate::admission::{Admission, Permit, Room};
 use crate::latency::{LatencyLog, Stopwatch};
 use crate::pacing::Turns;
+use crate::replicas::Replicas;
 use crate::route::{self, Effect, Route};
 use crate::scan::{DemandScanner, TokenCounter};
 use crate::server::Open;
@@ -42,7 +43,10 @@ pub(crate) type ResponseBody = Either<Full<Bytes>, Reply>;
 
 pub(crate) struct Proxy {
     pub(crate) config: GateConfig,
+    /// With `turns`, the first replica's if there are several.
     pub(crate) upstream: Arc<Upstream>,
+    /// `None` for one upstream.
+    pub(crate) replicas: Option<Arc<Replicas>>,
     pub(crate) admission: Arc<Admission>,
     pub(crate) turns: Arc<Turns>,
     pub(crate) counters: Arc<Counters>,
@@ -55,10 +59,11 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) fn new(config: GateConfig) -> Result<Self, GateError> {
-        let upstream = Arc::new(Upstream::new(&config)?);
+        let (upstream, turns) = (Arc::new(Upstream::new(&config)?), Arc::default());
         Ok(Self {
             admission: Arc::new(Admission::new(config.max_queue_requests, config.max_queue_bytes)),
-            turns: Arc::default(),
+            replicas: Replicas::new(&config, &upstream, &turns)?,
+            turns,
             upstream,
             config,
             counters: Arc::default(),
@@ -124,7 +129,7 @@ impl Proxy {
             _ if came_late => Err(discard(body, Refusal::Draining)),
             (Route::Generation, _) => self.generate(head, body).await,
             _ if wants_websocket => Box::pin(self.open_tunnel(head, body)).await,
-            _ => Ok(self.pass_on(self.send(streamed(head, body)).await?, None)),
+            _ => Ok(self.pass_on(self.send(streamed(head, body), None).await?, None)),
         }
     }
 
@@ -164,7 +169,9 @@ impl Proxy {
         let mut permit = entered.inspect_err(|_| stopwatch.expect_no_tokens())?;
         self.counters.admitted(queued);
         drop(room);
-        let reply = self.send(Request::from_parts(head, Either::Left(whole.into()))).await;
+        let reply = self
+            .send(Request::from_parts(head, Either::Left(whole.into())), Some(&mut permit))
+            .await;
         if !reply.as_ref().is_ok_and(|it| it.status().is_success() && !it.body().is_end_stream()) {
             stopwatch.expect_no_tokens();
         }
@@ -206,6 +213,9 @@ impl Proxy {
     ) -> Result<Response<ResponseBody>, Refusal> {
         let (proxy, request) = (Arc::clone(self), Box::new(streamed(head, body)));
         let call = tokio::spawn(async move {
+            if let Some(replicas) = &proxy.replicas {
+                return Ok(replicas.call_for_trainer(*request, effect).await?);
+            }
             let turn = proxy.turns.begin_trainer_call(effect).await.map_err(Refusal::InTheWay)?;
             let reply = proxy.upstream.send(*request, proxy.config.first_byte_timeout).await;
             proxy.turns.end_trainer_call(turn, reply.as_ref().map(Response::status)).await;
@@ -221,7 +231,7 @@ impl Proxy {
     ) -> Result<Response<ResponseBody>, Refusal> {
         let client = head.extensions.remove::<OnUpgrade>().ok_or(Refusal::BadTarget)?;
         headers::add_websocket(&mut head.headers);
-        let mut reply = self.send(streamed(head, body)).await?;
+        let mut reply = self.send(streamed(head, body), None).await?;
         if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Ok(self.pass_on(reply, None));
         }
@@ -239,7 +249,19 @@ impl Proxy {
         Ok(Response::from_parts(head, Either::Left(Full::default())))
     }
 
-    async fn send(&self, request: Request<RequestBody>) -> Result<Response<UpstreamBody>, Refusal> {
+    async fn send(
+        &self,
+        request: Request<RequestBody>,
+        permit: Option<&mut Permit>,
+    ) -> Result<Response<UpstreamBody>, Refusal> {
+        if let Some(replicas) = &self.replicas {
+            let sequences = permit.as_ref().map_or(0, |permit| permit.sequences.max(1));
+            let (reply, seat) = Box::pin(replicas.send(request, sequences)).await?;
+            if let Some(permit) = permit {
+                permit.seat = seat;
+            }
+            return Ok(reply);
+        }
         match self.upstream.send(request, self.config.first_byte_timeout).await {
             Err(UpstreamError::Broken(error)) if error.is_user() => Err(Refusal::BadBody),
             reply => Ok(reply?),

@@ -82,7 +82,7 @@ impl Proxy {
 impl Split {
     /// `None` if another part has failed by the time that this one's turn comes.
     async fn send(&self, part: usize, place: Place) -> Result<Option<Response<Bytes>>, Refusal> {
-        let permit = place.admitted().await?;
+        let mut permit = place.admitted().await?;
         if self.has_failed.load(SeqCst) {
             return Ok(None);
         }
@@ -101,7 +101,7 @@ impl Split {
             }
         }
         let body = Either::Left(self.batch.part(part).into());
-        let reply = proxy.send(Request::from_parts(head, body)).await;
+        let reply = proxy.send(Request::from_parts(head, body), Some(&mut permit)).await;
         // Before the permit goes, and so before another part can take its place.
         self.has_failed.fetch_or(!reply.as_ref().is_ok_and(|it| it.status().is_success()), SeqCst);
         let (head, body) = proxy.pass_on(reply?, Some(permit)).into_parts();

@@ -9,6 +9,7 @@ use thiserror::Error;
 use wattgate_live::PauseError;
 
 use crate::admission::QueueFull;
+use crate::replicas::SendError;
 use crate::traffic::Counters;
 use crate::upstream::UpstreamError;
 
@@ -42,6 +43,8 @@ pub(super) enum Refusal {
     InTheWay(PauseError),
     #[error(transparent)]
     Upstream(#[from] UpstreamError),
+    #[error(transparent)]
+    Replicas(#[from] SendError),
 }
 
 impl From<QueueFull> for Refusal {
@@ -59,12 +62,16 @@ impl Refusal {
             Self::InTheWay(_) | Self::Upstream(_) | Self::UnfitPart => {
                 counters.upstream_error(self)
             }
+            Self::Replicas(error) if error.status().0.is_server_error() => {
+                counters.upstream_error(self)
+            }
             // Counted as it broke.
             Self::BrokenPart => {}
             Self::BadTarget
             | Self::BadBody
             | Self::BadPriority
             | Self::Stalled
+            | Self::Replicas(_)
             | Self::Draining => {}
         }
     }
@@ -79,6 +86,7 @@ impl Refusal {
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
             Self::QueueFull => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            Self::Replicas(error) => error.status(),
             Self::Upstream(UpstreamError::Silent(_)) => {
                 (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout")
             }

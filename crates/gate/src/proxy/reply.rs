@@ -63,7 +63,9 @@ impl Body for Reply {
         let is_last = !matches!(frame, Some(Ok(_))) || self.body.is_end_stream();
         if let Some((permit, counter)) = &mut self.slot {
             if let Some(chunk) = frame.iter().flatten().find_map(Frame::data_ref) {
-                permit.count_tokens(counter.feed(chunk), counter.is_stream());
+                let tokens = counter.feed(chunk);
+                permit.count_tokens(tokens, counter.is_stream());
+                permit.seat.iter_mut().for_each(|seat| seat.saw(chunk, tokens));
             }
             if is_last {
                 permit.stopwatch.iter_mut().for_each(Stopwatch::expect_no_tokens);

@@ -38,6 +38,12 @@ impl UpstreamUrl {
         format!("{host}:{}{}", self.port, self.root_path())
     }
 
+    /// Unlike [`identity`](Self::identity), it tells 127.0.0.2 from 127.0.0.1.
+    pub(crate) fn is_same_server(&self, other: &Self) -> bool {
+        let is_named = [self, other].iter().any(|url| url.host == "localhost");
+        self.identity() == other.identity() && (is_named || self.host == other.host)
+    }
+
     fn is_loopback(&self) -> bool {
         let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
         self.host == "localhost" || self.host.parse().is_ok_and(is_local)

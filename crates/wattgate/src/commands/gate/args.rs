@@ -99,6 +99,7 @@ impl Args {
         let (usual, limits) = (GateConfig::new(self.upstream.parse()?), &self.limits);
         Ok(GateConfig {
             upstream: usual.upstream,
+            replicas: usual.replicas,
             upstream_ca: self.upstream_ca.clone(),
             listen: self.listen,
             admin: self.admin,
