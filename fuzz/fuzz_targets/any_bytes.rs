@@ -3,5 +3,5 @@
 
 // The flags follow from the length, so that any real log is a seed as it is.
 libfuzzer_sys::fuzz_target!(|log: &[u8]| {
-    wattgate_fuzz::read(log, log.len() as u8);
+    wattgate_fuzz::logs::read(log, log.len() as u8);
 });

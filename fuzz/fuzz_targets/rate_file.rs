@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         kind: if text.len() & 1 == 0 { RateKind::Price } else { RateKind::Carbon },
         column: None,
         unit: (text.len() & 2 == 0).then(|| "EUR kg/MWh".into()),
-        timezone: (text.len() & 4 == 0).then(wattgate_fuzz::zone).flatten(),
+        timezone: (text.len() & 4 == 0).then(wattgate_fuzz::logs::zone).flatten(),
         date_order: None,
     };
     let Ok(series) = rates::read(file.path(), &options) else { return };

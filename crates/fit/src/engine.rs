@@ -2,7 +2,9 @@
 //!
 //! Whatever the evidence leaves open stays near the shape of a typical server.
 
-use crate::evidence::{Evidence, FitError, Pairs, blocks, length_s, mean, quantile, ticks};
+use wattgate_stats::{mean, quantile};
+
+use crate::evidence::{Evidence, FitError, Pairs, blocks, length_s, ticks};
 use crate::least_squares::{Solution, solve};
 use crate::model::Model;
 

@@ -4,6 +4,7 @@ use thiserror::Error;
 use wattgate_control::{Budget, Provenance};
 use wattgate_record::RecordError;
 use wattgate_sim::scenario::ScenarioError;
+use wattgate_stats::quantile;
 
 use crate::traffic::Traffic;
 
@@ -134,16 +135,4 @@ pub(crate) fn ticks(stretches: &[Stretch]) -> impl Iterator<Item = &Tick> {
 
 pub(crate) fn length_s(stretches: &[Stretch]) -> f64 {
     blocks(stretches).map(Block::length_s).sum()
-}
-
-pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (count, sum) =
-        values.into_iter().fold((0.0, 0.0), |(count, sum), one| (count + 1.0, sum + one));
-    (count > 0.0).then(|| sum / count)
-}
-
-pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values.get((share * values.len().checked_sub(1)? as f64).round() as usize).copied()
 }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use serde::Serialize;
 use wattgate_sim::{Request, Scenario, Server};
+use wattgate_stats::mean;
 
-use crate::evidence::{Evidence, Outcome, Pairs, Stretch, Tick, blocks, length_s, mean};
+use crate::evidence::{Evidence, Outcome, Pairs, Stretch, Tick, blocks, length_s};
 
 /// Errors are mean absolute differences over spans of a few seconds, as shares of the mean.
 #[derive(Debug, Clone, PartialEq, Serialize)]

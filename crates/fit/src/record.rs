@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use wattgate_control::Provenance;
 use wattgate_control::meter::Basis;
 use wattgate_record::{DecisionRow, EventKind, Record};
+use wattgate_stats::{mean, quantile};
 
-use crate::evidence::{Block, Evidence, FitError, Sensor, Stretch, Tick, length_s, mean, quantile};
+use crate::evidence::{Block, Evidence, FitError, Sensor, Stretch, Tick, length_s};
 use crate::traffic::Traffic;
 
 /// Long against a sensor's lag and the bunching of streamed tokens.

@@ -1,8 +1,9 @@
 //! Evidence from a sweep's trials.
 
+use wattgate_stats::mean;
 use wattgate_sweep::{Sweep, Trial};
 
-use crate::evidence::{Block, Evidence, FitError, Stretch, Tick, mean};
+use crate::evidence::{Block, Evidence, FitError, Stretch, Tick};
 use crate::traffic::Traffic;
 
 /// A trial is one steady load, which is replayed for this long whatever it lasted.

@@ -1,6 +1,7 @@
 //! Describes how requests arrived, and how long they were.
 
-use crate::evidence::{mean, quantile};
+use wattgate_stats::{mean, quantile};
+
 use crate::record::{EMPTY_S, Step, mean_w, span_s};
 
 /// A record holds only the sum of the output lengths. Published chat traces spread about this much.

@@ -3,6 +3,7 @@
 use std::f64::consts::PI;
 
 use serde::Serialize;
+use wattgate_stats::median;
 
 const QUANTILES: usize = 40;
 /// A sensor is taken to repeat its value only on this much evidence.
@@ -41,7 +42,7 @@ pub struct Readings {
 impl Readings {
     /// Takes `(seconds, watts)` in order of time. `None` without two different times.
     pub fn new(mut points: Vec<(f64, f64)>, mut hints: SensorHints) -> Option<Self> {
-        let polled_s = median(&sorted_steps(points.iter().map(|point| point.0)))?;
+        let polled_s = median(sorted_steps(points.iter().map(|point| point.0)))?;
         let refreshes = refreshes(&points);
         let repeats = |refresh_s: &f64| *refresh_s > 1.2 * polled_s;
         let guessed_refresh_s = match hints.refresh_s {
@@ -53,7 +54,7 @@ impl Readings {
             points = without_repeats(&points, &refreshes, refresh_s, polled_s);
         }
         let mut steps_s = sorted_steps(points.iter().map(|point| point.0));
-        let interval_s = median(&steps_s)?;
+        let interval_s = median(steps_s.iter().copied())?;
         steps_s.retain(|step_s| *step_s <= GAP_INTERVALS * interval_s);
         Some(Self {
             points,
@@ -89,10 +90,6 @@ fn sorted_steps(times_s: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
     let mut steps_s: Vec<f64> = steps.filter(|step_s| *step_s > 0.0).collect();
     steps_s.sort_unstable_by(f64::total_cmp);
     steps_s
-}
-
-fn median(sorted: &[f64]) -> Option<f64> {
-    sorted.get(sorted.len() / 2).copied()
 }
 
 fn by_share_of_time(sorted_steps_s: &[f64]) -> Vec<f64> {

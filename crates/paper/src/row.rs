@@ -1,7 +1,7 @@
 //! One figure of the paper's beside ours.
 
 use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use wattgate_stats::Mean;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,12 +39,9 @@ impl Row {
         values: impl IntoIterator<Item = f64>,
     ) -> Self {
         let values: Vec<f64> = values.into_iter().collect();
-        let count = values.len() as f64;
-        let ours = values.iter().sum::<f64>() / count;
-        let variance =
-            values.iter().map(|value| (value - ours).powi(2)).sum::<f64>() / (count - 1.0);
-        let half = StudentsT::new(0.0, 1.0, count - 1.0)
-            .map_or(f64::NAN, |spread| spread.inverse_cdf(0.975) * (variance / count).sqrt());
+        let mean = Mean::of(&values);
+        let ours = mean.map_or(f64::NAN, |mean| mean.value);
+        let half = mean.and_then(|mean| mean.upper(0.025)).map_or(f64::NAN, |high| high - ours);
         let lowest_seed = values.iter().copied().fold(f64::INFINITY, f64::min);
         let is_signed = lowest_seed < 0.0 || metric.ends_with("change");
         Self {

@@ -36,7 +36,7 @@ impl Format {
     }
 
     pub fn read_json<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, FileError> {
-        self.open(serde_json::from_str(&text(bytes)).map_err(|error| self.damaged(error))?)
+        self.open(serde_json::from_str(&text(bytes)?).map_err(|error| self.damaged(error))?)
     }
 
     pub(crate) fn stamp<T>(self, content: &T) -> Stamped<'_, T> {
@@ -63,18 +63,8 @@ impl Format {
     }
 }
 
-/// UTF-8, or UTF-16 with its byte-order mark, with plain line ends.
-pub(crate) fn text(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks::<2>().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+pub(crate) fn text(bytes: &[u8]) -> Result<String, FileError> {
+    wattgate_text::decode(bytes).map_err(|error| FileError(error.to_string()))
 }
 
 /// As one word of a shell command that a report suggests.

@@ -3,7 +3,8 @@
 //! Replays only rearrange what was recorded. Every copy shares the trace's own luck, so its errors
 //! do not average out over a fleet, and are allowed for here.
 
-use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+use statrs::distribution::{Binomial, DiscreteCDF};
+use wattgate_stats::{Mean, student};
 
 use crate::Profile;
 use crate::profile::{highest, moments};
@@ -76,8 +77,7 @@ impl Claim {
         if error_w > MOST_MEAN_ERROR * mean_w {
             return Err(Shortfall::Unsteady { mean_error: error_w / mean_w });
         }
-        let quantile = StudentsT::new(0.0, 1.0, (MEAN_BLOCKS - 1) as f64)
-            .map_or(f64::INFINITY, |student| student.inverse_cdf(1.0 - self.risk));
+        let quantile = student(1.0 - self.risk, (MEAN_BLOCKS - 1) as f64);
         // The stretch to come errs as much as the recorded one did, or more if it is shorter,
         // which the replays already show.
         let drift_w = quantile * error_w * 2_f64.sqrt();
@@ -104,9 +104,9 @@ fn blocks(values: &[f32], count: usize) -> impl Iterator<Item = &[f32]> {
 
 /// By batch means, which holds however neighbouring readings are correlated.
 fn mean_and_error_w(watts: &[f32]) -> (f64, f64) {
-    let means: Vec<f32> = blocks(watts, MEAN_BLOCKS).map(|block| moments(block).0 as f32).collect();
-    let (mean_w, variance) = moments(&means);
-    (mean_w, (variance / (MEAN_BLOCKS - 1) as f64).sqrt())
+    let means: Vec<f64> = blocks(watts, MEAN_BLOCKS).map(|block| moments(block).0).collect();
+    let with_error = |mean: Mean| Some((mean.value, mean.standard_error()?));
+    Mean::of(&means).and_then(with_error).unwrap_or((0.0, f64::INFINITY))
 }
 
 /// The mean excess of the highest blocks' peaks over the next one's.

@@ -6,7 +6,6 @@ use serde_json::Value;
 use thiserror::Error;
 
 use crate::client::Prompt;
-use crate::result::read_text;
 
 const LARGEST_FILE_BYTES: u64 = 256 << 20;
 const KEYS: [&str; 8] =
@@ -32,7 +31,9 @@ impl Prompts {
                 Err("save them as text with one prompt a line, or as JSON Lines".to_owned())
             }
             extension => {
-                let text = read_text(path, LARGEST_FILE_BYTES).map_err(|it| it.to_string())?;
+                let text = wattgate_text::read_bytes(path, LARGEST_FILE_BYTES)
+                    .and_then(|bytes| wattgate_text::decode_exactly(&bytes))
+                    .map_err(|it| it.to_string())?;
                 Self::parse(&text, extension)
             }
         };

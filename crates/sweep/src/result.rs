@@ -1,7 +1,5 @@
 //! A sweep's result, which is also what its folder stores.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -76,7 +74,7 @@ impl Sweep {
         struct Version {
             format: u32,
         }
-        let text = read_text(file, LARGEST_FILE_BYTES)?;
+        let text = wattgate_text::read(file, LARGEST_FILE_BYTES)?;
         let not_a_sweep = |error| format!("it is not what `wattgate sweep` writes ({error})");
         let Version { format } = serde_json::from_str(&text).map_err(not_a_sweep)?;
         if format > FORMAT {
@@ -86,30 +84,5 @@ impl Sweep {
             return Err(why.into());
         }
         Ok(serde_json::from_str(&text).map_err(not_a_sweep)?)
-    }
-}
-
-/// Text in UTF-8 or UTF-16, as editors and shells save it.
-pub(crate) fn read_text(file: &Path, most_bytes: u64) -> std::io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(file)?.take(most_bytes + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > most_bytes {
-        return Err(std::io::Error::other(format!("it is over {} MiB", most_bytes >> 20)));
-    }
-    let wide = match bytes[..] {
-        [0xFF, 0xFE, ..] | [1..=127, 0, ..] => Some(u16::from_le_bytes as fn([u8; 2]) -> u16),
-        [0xFE, 0xFF, ..] | [0, 1..=127, ..] => Some(u16::from_be_bytes as _),
-        _ => None,
-    };
-    let text = match wide {
-        Some(unit) => {
-            let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-            String::from_utf16(&units).ok()
-        }
-        None => String::from_utf8(bytes).ok(),
-    };
-    match text.filter(|text| !text.contains('\0')) {
-        Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        None => Err(std::io::Error::other("it is not UTF-8 or UTF-16 text; save it as UTF-8")),
     }
 }

@@ -3,7 +3,7 @@
 //! Slow drift moves a whole round, and so drops out. The intervals hold for all pairs of levels at
 //! once (Bonferroni), so picking the pair that differs most does not flatter them.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use wattgate_stats::student;
 
 pub(crate) const CONFIDENCE: f64 = 0.95;
 
@@ -43,8 +43,7 @@ impl Rounds {
         let freedom = (levels.saturating_sub(1) * rows.len().saturating_sub(1)) as f64;
         let noise = (rows.iter().map(squares).sum::<f64>() / freedom.max(1.0)).sqrt();
         let ordered_pairs = (levels * levels.saturating_sub(1)).max(2) as f64;
-        let critical = StudentsT::new(0.0, 1.0, freedom)
-            .map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - (1.0 - CONFIDENCE) / ordered_pairs));
+        let critical = student(1.0 - (1.0 - CONFIDENCE) / ordered_pairs, freedom);
         let least = least_noise * means.iter().copied().fold(0.0, f64::max);
         Self { rows, means, noise: noise.max(least).max(1e-12), critical }
     }
@@ -100,9 +99,9 @@ impl Range {
     }
 }
 
+/// Not a number where there are no values.
 pub(crate) fn mean(values: impl Iterator<Item = f64>) -> f64 {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    sum / count
+    wattgate_stats::mean(values).unwrap_or(f64::NAN)
 }
 
 fn squares_about_mean(values: impl Iterator<Item = f64> + Clone) -> f64 {

@@ -1,16 +1,14 @@
 //! Finds the scenario that a name on the command line means.
 
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use rayon::prelude::*;
 use wattgate_sim::scenario::BUILT_IN;
 use wattgate_sim::{Scenario, SetupError, random_scenario, random_training};
 
 use crate::replay;
 
-const LARGEST_FILE_BYTES: u64 = 1 << 20;
 const MOST_RANDOM: u64 = 10_000;
 
 pub fn help() -> String {
@@ -65,21 +63,6 @@ pub fn load_many(name: &str) -> anyhow::Result<Vec<Scenario>> {
     }
 }
 
-/// Windows editors save UTF-16, or UTF-8 behind a byte-order mark.
 pub fn read_text(file: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(file)?.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_FILE_BYTES,
-        "it is over 1 MiB, and should be a short TOML file"
-    );
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(wattgate_text::read(file, wattgate_text::SETTINGS_BYTES)?)
 }

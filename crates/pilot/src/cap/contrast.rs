@@ -1,8 +1,10 @@
 //! One figure of an arm against the baseline's.
 
+use wattgate_stats::Mean;
+
 use super::{Metric, Run};
 use crate::Estimate;
-use crate::stats::{BOUND_TAIL, Mean};
+use crate::stats::BOUND_TAIL;
 
 /// Worked out on logarithms, since a run is slowed by a factor and noise leans to the slow side.
 #[derive(Debug, Clone, Copy)]
@@ -45,7 +47,7 @@ impl Contrast {
     }
 
     pub fn estimate(self, tail: f64) -> Estimate {
-        self.log_ratio.estimate(tail).map(|log| log.exp_m1().min(f64::MAX))
+        Estimate::of_mean(self.log_ratio, tail).map(|log| log.exp_m1().min(f64::MAX))
     }
 
     /// With 95% confidence.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 use wattgate_report::format::percent;
+use wattgate_stats::quantile;
 
 use super::{Metric, Run};
-use crate::stats::quantile;
 
 /// A rank whose median step is this much longer than its peers' is a straggler.
 const SLOWER_RANK: f64 = 0.1;
@@ -75,24 +75,25 @@ impl JobLog {
     pub fn add_to(&mut self, run: &mut Run, request_deadline_s: Option<f64>) {
         run.set(Metric::Tokens, self.tokens);
         run.errors = self.errors;
-        run.set(Metric::LatencyP95S, quantile(&mut self.latencies_s, 0.95));
-        run.set(Metric::LatencyP99S, quantile(&mut self.latencies_s, 0.99));
+        run.set(Metric::LatencyP95S, quantile(self.latencies_s.iter().copied(), 0.95));
+        run.set(Metric::LatencyP99S, quantile(self.latencies_s.iter().copied(), 0.99));
         run.late_requests =
             (request_deadline_s.filter(|_| !self.latencies_s.is_empty())).map(|most_s| {
                 self.latencies_s.iter().filter(|took_s| **took_s > most_s).count() as u64
             });
 
-        let mut steps_s: Vec<f64> = self.steps_s.values().flatten().copied().collect();
-        let median_s = quantile(&mut steps_s, 0.5);
+        let steps_s: Vec<f64> = self.steps_s.values().flatten().copied().collect();
+        let median_s = quantile(steps_s.iter().copied(), 0.5);
         run.set(Metric::StepS, median_s);
-        let slow_s = quantile(&mut steps_s, 0.99).filter(|_| steps_s.len() >= FEWEST_STEPS);
+        let slow_s =
+            quantile(steps_s.iter().copied(), 0.99).filter(|_| steps_s.len() >= FEWEST_STEPS);
         run.set(Metric::StepSpread, slow_s.zip(median_s).map(|(slow, usual)| slow / usual));
 
-        let ranks: Vec<(u32, f64)> = (self.steps_s.iter_mut())
-            .filter_map(|(rank, steps_s)| Some((*rank, quantile(steps_s, 0.5)?)))
+        let ranks: Vec<(u32, f64)> = (self.steps_s.iter())
+            .filter_map(|(rank, steps_s)| Some((*rank, quantile(steps_s.iter().copied(), 0.5)?)))
             .collect();
-        let mut medians_s: Vec<f64> = ranks.iter().map(|(_, median_s)| *median_s).collect();
-        let Some(usual_s) = quantile(&mut medians_s, 0.5).filter(|s| *s > 0.0) else { return };
+        let medians_s = ranks.iter().map(|(_, median_s)| *median_s);
+        let Some(usual_s) = quantile(medians_s, 0.5).filter(|s| *s > 0.0) else { return };
         for (rank, own_s) in ranks {
             let longer = own_s / usual_s - 1.0;
             if longer > SLOWER_RANK {

@@ -9,9 +9,9 @@ use std::ops::Range;
 use wattgate_control::Device;
 use wattgate_record::Sample;
 use wattgate_report::format::percent;
+use wattgate_stats::quantile;
 
 use super::{Metric, Run};
-use crate::stats::quantile;
 
 /// Without a sound counter, a job with less of its time covered by readings has no energy figure.
 const LEAST_COVERAGE: f64 = 0.98;
@@ -82,8 +82,8 @@ impl JobMeter {
         };
         for (device, own_mhz) in clocks() {
             let peers = clocks().filter(|(peer, _)| peer.name == device.name);
-            let mut peers_mhz: Vec<f64> = peers.map(|(_, mhz)| mhz).collect();
-            let usual_mhz = quantile(&mut peers_mhz, 0.5).unwrap_or(own_mhz);
+            let peers_mhz: Vec<f64> = peers.map(|(_, mhz)| mhz).collect();
+            let usual_mhz = quantile(peers_mhz.iter().copied(), 0.5).unwrap_or(own_mhz);
             let lower = 1.0 - own_mhz / usual_mhz;
             if peers_mhz.len() >= FEWEST_PEERS && lower > SLOWER_CLOCK {
                 let how = format!("runs at a clock {} under its peers'", percent(lower));

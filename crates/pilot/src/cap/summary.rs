@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use wattgate_stats::Mean;
 
 use super::{Arm, Metric, Run};
 use crate::Estimate;
-use crate::stats::{INTERVAL_TAIL, Mean};
+use crate::stats::INTERVAL_TAIL;
 
 /// Figures are means over the runs that finished, and counts are sums over all. Each has its 95%
 /// interval.
@@ -31,7 +32,7 @@ impl Summary {
         let figure = |metric: Metric| {
             let values: Vec<f64> = runs.iter().filter_map(|run| run.get(metric)).collect();
             let most = if metric.is_share() { 1.0 } else { f64::MAX };
-            let estimate = Mean::of(&values)?.estimate(INTERVAL_TAIL);
+            let estimate = Estimate::of_mean(Mean::of(&values)?, INTERVAL_TAIL);
             Some((metric, estimate.map(|value| value.clamp(0.0, most))))
         };
         let mut counts = BTreeMap::<String, u64>::new();

@@ -66,7 +66,7 @@ struct Column {
 
 /// The arm named `baseline`, or else the first, is the baseline.
 pub fn read_table(bytes: &[u8]) -> Result<Evidence, FileError> {
-    let text = text(bytes);
+    let text = text(bytes)?;
     let found = [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use wattgate_control::{Budget, Standing};
+use wattgate_stats::Mean;
 
 use super::Stage;
-use crate::stats::Mean;
 
 /// A block with less of its time under readings is left out of the comparison.
 const LEAST_COVERAGE: f64 = 0.9;

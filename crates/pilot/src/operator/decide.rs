@@ -3,12 +3,13 @@
 use serde::Serialize;
 use wattgate_control::Provenance;
 use wattgate_report::format::{duration, percent};
+use wattgate_stats::Mean;
 
 use super::block::Pair;
 use super::{Block, History, Mode, Plan, Stage};
 use crate::Estimate;
 use crate::findings::Findings;
-use crate::stats::{Mean, Rate};
+use crate::stats::Rate;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -168,11 +169,11 @@ pub fn decide(plan: Plan, history: History) -> Verdict {
         provenance,
         pairs: done,
         violation_share: match seen {
-            Some(share) => Some(share.estimate(tail).map(|value| value.clamp(0.0, 1.0))),
+            Some(share) => Some(Estimate::of_mean(share, tail).map(|value| value.clamp(0.0, 1.0))),
             None => violations.map(|_| Estimate { value: 0.0, low: None, high: None }),
         },
-        throughput_loss: loss.map(|one| one.estimate(tail)),
-        added_wait_s: wait.map(|one| one.estimate(tail)),
+        throughput_loss: loss.map(|one| Estimate::of_mean(one, tail)),
+        added_wait_s: wait.map(|one| Estimate::of_mean(one, tail)),
         modes: [watched, shadow, control, dense].into_iter().flatten().collect(),
         stages: stages.to_vec(),
         fingerprint: plan.fingerprint(),

@@ -100,7 +100,7 @@ pub struct Prices {
 
 impl Plan {
     pub fn read(bytes: &[u8]) -> Result<Self, FileError> {
-        let stamped = toml::from_str(&text(bytes)).map_err(|error| FORMAT.damaged(error))?;
+        let stamped = toml::from_str(&text(bytes)?).map_err(|error| FORMAT.damaged(error))?;
         let plan: Self = FORMAT.open(stamped)?;
         plan.check().map(|()| plan)
     }

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use wattgate_control::Provenance;
+use wattgate_stats::student;
 
 use super::plan::{FEWEST_PAIRS, MOST_PAIRS};
 use super::{Plan, Stage};
-use crate::stats::student;
 
 const FEWEST_BLOCKS_FOR_NOISE: usize = 8;
 

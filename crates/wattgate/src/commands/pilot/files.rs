@@ -1,10 +1,9 @@
 //! Reads and writes the pilots' files.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{Args, Command, FromArgMatches};
 use wattgate_analysis::Options;
 use wattgate_logs::Trace;
@@ -16,12 +15,7 @@ use crate::read_args::ReadArgs;
 const LARGEST_BYTES: u64 = 64 << 20;
 
 pub fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T, FileError>) -> anyhow::Result<T> {
-    let attempt = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(LARGEST_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= LARGEST_BYTES, "it is over 64 MiB");
-        Ok(parse(&bytes)?)
-    };
+    let attempt = || anyhow::Ok(parse(&wattgate_text::read_bytes(path, LARGEST_BYTES)?)?);
     attempt().with_context(|| format!("cannot read {}", path.display()))
 }
 
