@@ -72,7 +72,7 @@ impl JobLog {
         self.versions.extend(entry.versions.into_iter().take(room).map(|(k, v)| (k, text(v))));
     }
 
-    pub fn add_to(&mut self, run: &mut Run, request_deadline_s: Option<f64>) {
+    pub fn add_to(&self, run: &mut Run, request_deadline_s: Option<f64>) {
         run.set(Metric::Tokens, self.tokens);
         run.errors = self.errors;
         run.set(Metric::LatencyP95S, quantile(self.latencies_s.iter().copied(), 0.95));
