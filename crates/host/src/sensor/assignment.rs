@@ -2,6 +2,8 @@
 
 use std::env;
 
+use crate::procfs;
+
 /// A list of GPUs in an environment variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
@@ -13,9 +15,36 @@ pub struct Assignment {
 impl Assignment {
     /// From the first of `variables` that is set. An empty one has no entries.
     pub fn of(variables: &[&'static str]) -> Option<Self> {
+        Self::among(variables, |name| Some(env::var_os(name)?.to_string_lossy().into()))
+    }
+
+    /// The GPUs that another process was started with, numbered as on this machine.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        let environment = procfs::environment(pid.cast_signed());
+        let value = |name: &str| {
+            environment
+                .iter()
+                .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.into()))
+        };
+        let first = |variables| Self::among(variables, value).filter(|it| !it.entries.is_empty());
+        let inner = first(&["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"]);
+        // These hide the other GPUs, so the inner list counts among those that are left.
+        let outer = first(&["ROCR_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"])
+            .filter(|it| it.entries.iter().all(|entry| names_one(entry)));
+        let (Some(mut found), Some(outer)) = (inner.clone(), &outer) else {
+            return inner.or(outer);
+        };
+        for entry in &mut found.entries {
+            if let Some(own) = entry.parse().ok().and_then(|at: usize| outer.entries.get(at)) {
+                entry.clone_from(own);
+            }
+        }
+        Some(found)
+    }
+
+    fn among(variables: &[&'static str], value: impl Fn(&str) -> Option<String>) -> Option<Self> {
         variables.iter().find_map(|variable| {
-            let list = env::var_os(variable)?;
-            let list = list.to_string_lossy();
+            let list = value(variable)?;
             let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
             Some(Self { variable, entries: entries.flat_map(expanded).collect() })
         })
@@ -39,11 +68,13 @@ impl Assignment {
             let name = entry.rsplit('=').next().and_then(|name| name.split(':').next());
             *entry = name.unwrap_or_default().to_owned();
         }
-        let names_one = |entry: &String| {
-            entry.starts_with("GPU-") || entry.starts_with("MIG-") || entry.parse::<u8>().is_ok()
-        };
-        (!found.entries.is_empty() && found.entries.iter().all(names_one)).then_some(found)
+        (!found.entries.is_empty() && found.entries.iter().all(|entry| names_one(entry)))
+            .then_some(found)
     }
+}
+
+fn names_one(entry: &str) -> bool {
+    entry.starts_with("GPU-") || entry.starts_with("MIG-") || entry.parse::<u8>().is_ok()
 }
 
 /// `2-4` is 2, 3 and 4.

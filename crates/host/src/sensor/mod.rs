@@ -15,7 +15,7 @@ use wattgate_control::{Device, Provenance, Scope};
 
 pub use assignment::Assignment;
 pub use choose::{Choice, SensorSpec, SensorSpecError};
-pub use cpu::CpuTarget;
+pub use cpu::{CpuTarget, server_on};
 pub use nvml::nvidia_average_s;
 
 /// Each message names the cause and, where there is one, the remedy.

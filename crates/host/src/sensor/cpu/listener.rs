@@ -57,9 +57,7 @@ impl Listener {
         if sockets.iter().all(|socket| self.followed.contains(socket)) {
             return Ok(());
         }
-        let owners = owners(&sockets).filter_map(Process::read);
-        let servers: Vec<Process> =
-            owners.filter(|owner| !FORWARDERS.contains(&&*owner.name)).collect();
+        let servers = servers(&sockets);
         if servers.is_empty() {
             return Err(SensorError::Failed(format!(
                 "the server on port {} belongs to another user or lies behind a forwarder; --sensor cpu:PID names it",
@@ -70,6 +68,18 @@ impl Listener {
         self.followed = sockets;
         Ok(())
     }
+}
+
+/// The topmost process that listens on a local port, unless it is another user's or a forwarder.
+pub fn server_on(port: u16) -> Option<u32> {
+    let sockets = Some(listening_sockets(port)).filter(|sockets| !sockets.is_empty())?;
+    let topmost = servers(&sockets).into_iter().min_by_key(|server| server.ancestors().count())?;
+    Some(topmost.id.pid.cast_unsigned())
+}
+
+fn servers(sockets: &[String]) -> Vec<Process> {
+    let owners = owners(sockets).filter_map(Process::read);
+    owners.filter(|owner| !FORWARDERS.contains(&&*owner.name)).collect()
 }
 
 pub(super) fn is_local(address: IpAddr) -> bool {

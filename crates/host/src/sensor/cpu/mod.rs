@@ -11,6 +11,7 @@ use wattgate_control::{Device, Provenance, Scope};
 use super::{Sample, Sensor, SensorError, SensorSet};
 use crate::procfs::Process;
 use listener::Listener;
+pub use listener::server_on;
 use tree::Tree;
 
 /// Whose CPU time is counted. A process always brings its descendants.

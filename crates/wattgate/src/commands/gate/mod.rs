@@ -1,25 +1,25 @@
 //! `wattgate gate`: a proxy that holds an LLM server under a power budget.
 
 mod args;
+mod levers;
+mod outcome;
 
-use std::fmt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use serde::Serialize;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
-use wattgate_control::policy::PolicySpec;
-use wattgate_gate::{API_KEY_VARIABLE, EngineCap, Gate, GateConfig, Latencies, Traffic};
+use wattgate_gate::{API_KEY_VARIABLE, EngineCap, Gate, GateConfig};
 use wattgate_host::sensor::CpuTarget;
-use wattgate_host::{Claim, Journal, ProcessPauser};
-use wattgate_live::{Control, Pausable, Session, Summary};
+use wattgate_live::{Control, Session};
 use wattgate_record::Manifest;
 
 pub use self::args::{Args, Pace, parse_address, parse_pace};
+use self::levers::{Levers, claim_engine};
+use self::outcome::Outcome;
 use super::watchdog;
 use crate::status_line::StatusLine;
 use crate::{explain, signals};
@@ -86,44 +86,6 @@ pub fn engine_api_key() -> Option<String> {
     set(API_KEY_VARIABLE).or_else(|| set("VLLM_API_KEY"))
 }
 
-/// Two gates at one pause flag, or one cap, would each undo what the other does.
-fn claim_engine(args: &Args, config: &GateConfig) -> anyhow::Result<Option<Claim>> {
-    let is_hands_off = args.control.shadow || args.control.policy == PolicySpec::Off;
-    if is_hands_off || !(args.sglang_cap || matches!(args.pace, Some(Pace::Engine(_)))) {
-        return Ok(None);
-    }
-    let upstream = &config.upstream;
-    let claim = Claim::take(&upstream.identity());
-    claim.map(Some).with_context(|| format!("another wattgate is pacing {upstream}; stop it first"))
-}
-
-/// What the gate moves besides its own queue. Both are under one journal.
-#[derive(Default)]
-struct Levers {
-    pausable: Option<Box<dyn Pausable>>,
-    engine_cap: Option<EngineCap>,
-}
-
-impl Levers {
-    fn open(args: &Args, gate: &Gate) -> anyhow::Result<Self> {
-        if args.pace.is_none() && !args.sglang_cap {
-            return Ok(Self::default());
-        }
-        let (journal, key) = (Journal::start()?, engine_api_key());
-        let pausable = match args.pace {
-            Some(Pace::Engine(engine)) => {
-                Some(gate.pace_engine(engine, key.as_deref(), &journal)?)
-            }
-            Some(Pace::Process(pid)) => {
-                Some(gate.behind_trainer(Box::new(ProcessPauser::attach(pid, &journal)?)))
-            }
-            None => None,
-        };
-        let engine_cap = args.sglang_cap.then(|| gate.cap_sglang(key.as_deref(), &journal));
-        Ok(Self { pausable, engine_cap: engine_cap.transpose()? })
-    }
-}
-
 fn describe(manifest: &mut Manifest, config: &GateConfig, args: &Args) {
     manifest.set("upstream", config.upstream.to_string());
     manifest.set("pace", args.pace.map(|pace| pace.to_string()));
@@ -182,44 +144,4 @@ fn leave_report(dir: &Path) -> anyhow::Result<()> {
     signals::stop_catching();
     explain::leave_report(dir, &explain::analyze_run(dir)?.report());
     Ok(())
-}
-
-#[derive(Serialize)]
-struct Outcome {
-    #[serde(flatten)]
-    summary: Summary,
-    traffic: Traffic,
-    latency: Latencies,
-    #[serde(rename = "drained")]
-    is_drained: bool,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let traffic = &self.traffic;
-        write!(
-            f,
-            "requests: {}, of which {} were admitted to generate",
-            traffic.requests, traffic.admitted_requests
-        )?;
-        if traffic.admitted_requests > 0 {
-            let mean_wait_s = traffic.queue_wait_s / traffic.admitted_requests as f64;
-            write!(f, " after a mean wait of {mean_wait_s:.2} s")?;
-        }
-        for (count, what) in [
-            (traffic.split_requests, "sent in parts"),
-            (traffic.refused_queue_full, "refused by a full queue"),
-            (traffic.refused_forbidden, "refused on closed routes"),
-            (traffic.refused_too_large, "refused as too large"),
-            (traffic.upstream_errors, "failed by the upstream"),
-        ] {
-            if count > 0 {
-                write!(f, "; {count} {what}")?;
-            }
-        }
-        if !self.is_drained {
-            write!(f, "\nthe drain was cut short; connections closed: {}", traffic.connections)?;
-        }
-        write!(f, "\n{}{}", self.latency, self.summary)
-    }
 }
