@@ -8,10 +8,9 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use wattgate_live::Status;
 
-use super::Snapshot;
+use super::{Dashboard, Snapshot, listener};
 use crate::{GateError, Traffic, socket};
 
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Serves on a thread of its own until dropped.
@@ -20,6 +19,7 @@ pub struct AdminListener {
     listener: Option<TcpListener>,
     socket: Socket,
     address: SocketAddr,
+    dashboard: Dashboard,
 }
 
 impl AdminListener {
@@ -38,6 +38,7 @@ impl AdminListener {
             socket: SockRef::from(&listener).try_clone().map_err(failed)?,
             listener: Some(listener),
             runtime: Some(runtime),
+            dashboard: Dashboard::default(),
         })
     }
 
@@ -45,11 +46,15 @@ impl AdminListener {
         self.address
     }
 
+    pub fn dashboard(&self) -> &Dashboard {
+        &self.dashboard
+    }
+
     pub fn serve(&mut self, status: impl Fn() -> Status + Send + Sync + 'static) {
         let snapshot =
             move || Snapshot { status: status(), upstream: None, traffic: Traffic::default() };
         if let Some((runtime, listener)) = self.runtime.as_ref().zip(self.listener.take()) {
-            runtime.spawn(super::serve(listener, CLIENT_TIMEOUT, snapshot));
+            runtime.spawn(listener::serve(listener, self.dashboard.clone(), snapshot));
         }
     }
 }
