@@ -173,15 +173,11 @@ class Session:
             self._rank.note_change(name, json.dumps(value))
 
     def set_budget(self, power: str, index: int = 0) -> None:
-        """Moves a budget to another power, such as "900W". Its window stays."""
-        if self._rank and self._world.rank == 0:
-            budgets = self.status()["budgets"]
-            if not 0 <= index < len(budgets):
-                raise _native.Error(f"the session has no budget at index {index}")
-            watts = self._rank.set_budget(index, power)
-            scope, window_s = budgets[index].get("scope"), budgets[index]["window_s"]
-            budget = f"{watts:.12g}W@{window_s:g}s"
-            self.record_change("budget", f"{scope}:{budget}" if scope else budget)
+        """Moves a budget to "900W", which keeps its window, or to "900W@10s". Rank 0's counts."""
+        if index < 0:
+            raise _native.Error("the session has no budget at that index")
+        if self._rank:
+            self._rank.set_budget(index, power)
 
     @contextmanager
     def measure(self) -> Iterator[Energy]:

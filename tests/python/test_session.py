@@ -170,9 +170,12 @@ def test_a_budget_can_move():
     with wattgate.Session("50W@2s", out="run", **CPU) as session:
         session.set_budget("40W")
         wait_until(lambda: session.status()["budgets"][0]["watts"] == 40)
-        with pytest.raises(wattgate.Error, match="no budget at index 1"):
+        with pytest.raises(wattgate.Error, match="no budget at that index"):
             session.set_budget("40W", 1)
-    assert ("budget", "40W@2s") in changes("run")
+        session.set_budget("30W@5s")
+        wait_until(lambda: session.status()["budgets"][0]["window_s"] == 5)
+    moves = [(it["watts"], it["window_s"]) for name, it in changes("run") if name == "budget"]
+    assert moves == [(40, 2), (30, 5)]
 
 
 @pytest.mark.parametrize(

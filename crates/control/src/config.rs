@@ -20,6 +20,9 @@ pub struct Config {
     pub max_concurrency: u32,
     /// Hard bound on pacing: the workload always runs for this share of the time.
     pub min_duty: f64,
+    /// For a job that carries out its own pauses, and so lands them unevenly: the energy that each
+    /// margin first keeps back for that, as seconds of the budget's power.
+    pub first_reserve_s: Option<f64>,
     pub sampling: SamplingBounds,
     pub goals: Goals,
     /// False takes the guard away, for experiments. The hard bounds stay.
@@ -57,6 +60,7 @@ impl Config {
             min_concurrency: 1,
             max_concurrency: 16_384,
             min_duty: 0.1,
+            first_reserve_s: None,
             sampling: SamplingBounds::default(),
             goals: Goals::default(),
             guarded: true,

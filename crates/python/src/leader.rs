@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use wattgate::embed::LoopArgs;
-use wattgate_control::SamplingBounds;
+use wattgate_control::units::parse_power;
+use wattgate_control::{Budget, SamplingBounds};
 use wattgate_gate::AdminListener;
 use wattgate_host::sensor::Sensor;
-use wattgate_live::{Monitor, Pausable, PauseError, Session, Spec, Status, Workload};
+use wattgate_live::{Monitor, Pausable, PauseError, Session, Spec, Status, Steer, Workload};
 
 use crate::crew::{Crew, Joined};
 use crate::engine::Server;
@@ -112,6 +114,17 @@ impl Leader {
 
     pub fn status(&self) -> Status {
         status(&self.monitor, &self.crew)
+    }
+
+    /// Without a window, the budget keeps its own.
+    pub fn set_budget(&self, place: usize, text: &str) -> anyhow::Result<()> {
+        let window_s = self.monitor.status().budgets.get(place).map(|now| now.window_s);
+        let window_s = window_s.context("the session has no budget at that index")?;
+        let budget = match text.contains('@') {
+            true => text.parse()?,
+            false => Budget { watts: parse_power(text)?, window_s },
+        };
+        Ok(self.monitor.steer(Steer::Budget { place, budget }, "python")?)
     }
 
     pub fn dir(&self) -> Option<&Path> {

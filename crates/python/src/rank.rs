@@ -12,7 +12,6 @@ use serde_json::Value;
 use tracing::subscriber::NoSubscriber;
 use wattgate::embed::{self, LoopArgs};
 use wattgate_control::Demand;
-use wattgate_control::units::parse_power;
 use wattgate_live::Spec;
 
 use crate::crew::{Follower, Invitation, Joined, Muster};
@@ -225,10 +224,8 @@ impl Rank {
         self.note(Note::Quality(quality));
     }
 
-    fn set_budget(&self, index: usize, power: &str) -> PyResult<f64> {
-        let watts = parse_power(power).map_err(refusal)?;
-        self.note(Note::Budget(index, watts));
-        Ok(watts)
+    fn set_budget(&self, index: usize, budget: &str) -> PyResult<()> {
+        self.as_leader(|leader| leader.set_budget(index, budget)).unwrap_or(Ok(())).map_err(refusal)
     }
 
     fn note_change(&self, name: String, value: &str) -> PyResult<()> {

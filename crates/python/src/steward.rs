@@ -26,7 +26,6 @@ pub enum Note {
     Phase(Instant, String),
     Change(Instant, String, Value),
     Quality(f64),
-    Budget(usize, f64),
     Fault(String),
     Recall(Box<Checkpoint>),
     /// Dropped once a decision has been made with every earlier note known.
@@ -113,15 +112,6 @@ impl Steward {
                 turn.record(EventKind::Alarm { name: "integration_fault".into(), message });
             }
             (Note::Settle(settled), _) => self.unsettled.push(settled),
-            (Note::Budget(place, watts), _) => {
-                let Some(own) = turn.own_budget(place) else { return };
-                let budget = wattgate_control::Budget { watts, ..own };
-                if let Err(error) =
-                    turn.steer(wattgate_live::Steer::Budget { place, budget }, "python")
-                {
-                    tracing::warn!("the budget stays as it was: {error}");
-                }
-            }
             (Note::Recall(checkpoint), Some(controller)) => {
                 controller.recall(&checkpoint.memory);
                 (self.phases, self.remember_at_s) = (checkpoint.phases, 0.0);

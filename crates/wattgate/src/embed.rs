@@ -21,6 +21,9 @@ use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
 use crate::{console, scenario_arg};
 
+/// Covers a pause that lands a tick late on a job that draws three times its budget.
+const FIRST_RESERVE_S: f64 = 0.4;
+
 /// Reads flags that come without a program's name.
 pub fn parse<T: Parser>(flags: &[String]) -> anyhow::Result<T> {
     let command = T::command().no_binary_name(true).disable_help_flag(true);
@@ -81,7 +84,8 @@ impl LoopArgs {
         if self.control.budgets.is_empty() {
             return Ok(None);
         }
-        let config = Config { sampling, ..self.control.config(self.sensor.interval_s) };
+        let first_reserve_s = Some(FIRST_RESERVE_S);
+        let config = Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
         let controller = Controller::new(config, self.control.policy()?)?;
         let control = Control::new(controller, self.control.policy.clone());
         Ok(Some(Control { seed: self.control.seed, ..control }))

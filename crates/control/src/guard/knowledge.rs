@@ -50,7 +50,8 @@ pub(super) struct Knowledge {
 }
 
 fn first_margins(config: &Config) -> Vec<Margin> {
-    config.budgets.iter().map(|budget| Margin::new(*budget, config.max_violations)).collect()
+    let margins = config.budgets.iter().map(|budget| Margin::new(*budget, config.max_violations));
+    margins.map(|margin| margin.with_reserve(config.first_reserve_s)).collect()
 }
 
 impl Knowledge {
@@ -164,6 +165,7 @@ impl Knowledge {
         let conditions = self.conditions(span, conduct);
         let mut violated = false;
         for margin in &mut self.margins {
+            margin.keep_reserve(history, conditions, elapsed_s);
             let budget = margin.budget();
             let Some(mean_w) = history.recent_w(budget.window_s) else { continue };
             violated |= mean_w > budget.watts;

@@ -1,5 +1,6 @@
 //! How far under a budget to aim.
 
+use super::reserve::Reserve;
 use crate::{Budget, EnergyHistory, MovingLimit};
 
 /// The bounds on a margin, as shares of its budget.
@@ -39,6 +40,8 @@ pub(super) struct Margin {
     /// The share as it was before the aim was last passed.
     share_before_episode: f64,
     share: f64,
+    reserve: Option<Reserve>,
+    reserve_share: f64,
 }
 
 impl Margin {
@@ -53,10 +56,16 @@ impl Margin {
             correction: 0.0,
             share_before_episode: MOST,
             share: 0.0,
+            reserve: None,
+            reserve_share: 0.0,
         };
         margin.settle(1.0, 0.0);
         margin.share_before_episode = margin.share;
         margin
+    }
+
+    pub(super) fn with_reserve(self, first_s: Option<f64>) -> Self {
+        Self { reserve: first_s.map(Reserve::new), ..self }
     }
 
     pub(super) fn budget(&self) -> Budget {
@@ -80,11 +89,29 @@ impl Margin {
     }
 
     pub(super) fn margin_w(&self) -> f64 {
-        self.share * self.budget.watts
+        self.share.max(self.reserve_share) * self.budget.watts
     }
 
     pub(super) fn aim_w(&self) -> f64 {
         self.budget.watts - self.margin_w()
+    }
+
+    /// Unlike [`learn`](Self::learn), it is called from the first reading on.
+    pub(super) fn keep_reserve(
+        &mut self,
+        history: &EnergyHistory,
+        now: Conditions,
+        elapsed_s: f64,
+    ) {
+        let (budget, aim_w) = (self.budget, self.aim_w());
+        let Some(reserve) = &mut self.reserve else { return };
+        reserve.note_reading(history.recent_w(elapsed_s).unwrap_or(0.0));
+        let pacing_leads = now.paced && !now.capped;
+        if pacing_leads && now.limiting {
+            let mean_w = history.whole_window_w(budget.window_s);
+            reserve.learn(budget, mean_w.filter(|_| !self.limit.is_draining()), aim_w, elapsed_s);
+        }
+        self.reserve_share = if pacing_leads { reserve.share(budget).min(MOST) } else { 0.0 };
     }
 
     /// `mean_w` is the trailing mean, and `errors` those of the power model.

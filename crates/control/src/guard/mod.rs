@@ -13,6 +13,7 @@ mod probe;
 mod proven;
 mod ramp;
 mod relief;
+mod reserve;
 mod room;
 mod thrift;
 mod traffic;
