@@ -1,5 +1,7 @@
 //! A snapshot in Prometheus's text format.
 
+mod published;
+
 use std::fmt;
 
 use prometheus_client::encoding::prometheus_text;
@@ -10,6 +12,8 @@ use prometheus_client::registry::Registry;
 use wattgate_control::{Standing, State};
 
 use super::Snapshot;
+use super::dashboard::Shown;
+use super::devices::DeviceStatus;
 
 type Labels = Vec<(&'static str, String)>;
 type Float = std::sync::atomic::AtomicU64;
@@ -52,8 +56,27 @@ fn label(name: &'static str, value: impl ToString) -> Labels {
     vec![(name, value.to_string())]
 }
 
-pub(super) fn encode(Snapshot { status, traffic, .. }: &Snapshot) -> Result<String, fmt::Error> {
+pub(super) fn encode(shown: &Shown) -> Result<String, fmt::Error> {
     let mut metrics = Metrics(Registry::with_prefix("wattgate"));
+    add_totals(&mut metrics, shown);
+    add_budgets(&mut metrics, shown);
+    add_devices(&mut metrics, &shown.devices);
+    published::add(&mut metrics, &shown.snapshot.status);
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &metrics.0)?;
+    Ok(text)
+}
+
+fn add_totals(metrics: &mut Metrics, shown: &Shown) {
+    let Snapshot { status, traffic, .. } = &shown.snapshot;
+    let about = [label("version", shown.version), label("policy", &status.policy)].concat();
+    metrics.gauges("info", "1, with the version and the policy", [(about, 1.0)]);
+    let reason = serde_json::to_value(status.reason).unwrap_or_default();
+    let reason = reason.as_str().map(|reason| (label("reason", reason), 1.0));
+    metrics.gauges("decision_reason", "1 for what settled the last decision", reason);
+    let plain = |value: Option<f64>| value.map(|value| (Labels::new(), value));
+    metrics.gauges("guard_margin_watts", "How far under the tightest budget the guard aims", plain(shown.margin_w));
+    metrics.gauges("allowed_violation_ratio", "The allowed violation share", plain(shown.max_violations));
     let source = [label("sensor", &status.sensor), label("provenance", status.provenance)].concat();
     let power = status.power_w.map(|watts| (source.clone(), watts));
     metrics.gauges("power_watts", "Total power; absent without fresh readings", power);
@@ -73,6 +96,7 @@ pub(super) fn encode(Snapshot { status, traffic, .. }: &Snapshot) -> Result<Stri
         ("limit_sequences", "The concurrency limit", status.limit.into()),
         ("duty_ratio", "Share of the time for which the workload may run", status.duty),
         ("shadow", "1 if the limit and the duty are not applied", status.shadow.into()),
+        ("pinned", "1 while an operator has pinned the safe limit", status.pinned.into()),
         ("draining", "1 while the gate shuts down", traffic.draining.into()),
         ("held_by_trainer", "1 while a trainer holds the engine", traffic.held_by_trainer.into()),
     ] {
@@ -84,6 +108,9 @@ pub(super) fn encode(Snapshot { status, traffic, .. }: &Snapshot) -> Result<Stri
         ("admitted_requests", "Generation requests sent on", traffic.admitted_requests as f64),
         ("queue_wait_seconds", "Time that admitted requests waited", traffic.queue_wait_s),
         ("upstream_errors", "Failed requests and broken replies", traffic.upstream_errors as f64),
+        ("fallbacks", "Times that the last safe setting took over", shown.fallback_count as f64),
+        ("changes", "Changes made through the admin routes", shown.change_count as f64),
+        ("refused_changes", "Changes refused for their token or origin", shown.refused_change_count as f64),
         ("dropped_readings", "Impossible sensor readings", status.dropped_readings as f64),
     ] {
         metrics.counters(name, help, [(Labels::new(), value)]);
@@ -95,14 +122,24 @@ pub(super) fn encode(Snapshot { status, traffic, .. }: &Snapshot) -> Result<Stri
     ];
     let refused = refused.map(|(reason, count)| (label("reason", reason), count as f64));
     metrics.counters("refused_requests", "Requests that the gate refused", refused);
+}
 
-    let by_budget = |value: fn(&Standing) -> Option<f64>| {
-        status.budgets.iter().filter_map(move |budget| {
-            let name = format!("{}W@{}s", budget.watts, budget.window_s);
-            Some((label("budget", name), value(budget)?))
-        })
+fn add_budgets(metrics: &mut Metrics, shown: &Shown) {
+    let status = &shown.snapshot.status;
+    let name = |place: usize, Standing { watts, window_s, .. }: &Standing| {
+        let first = shown.budget_names.get(place).cloned();
+        label("budget", first.unwrap_or_else(|| format!("{watts}W@{window_s}s")))
     };
-    metrics.gauges("budget_watts", "The budget", by_budget(|budget| Some(budget.watts)));
+    let budgets = || status.budgets.iter().enumerate();
+    let by_budget = |value: fn(&Standing) -> Option<f64>| {
+        budgets().filter_map(move |(place, budget)| Some((name(place, budget), value(budget)?)))
+    };
+    let causes = budgets().zip(&status.budget_causes).map(|((place, budget), cause)| {
+        ([name(place, budget), label("cause", cause)].concat(), 1.0)
+    });
+    metrics.gauges("budget_cause", "1 for what settles the budget now", causes);
+    metrics.gauges("budget_window_seconds", "Its window", by_budget(|budget| Some(budget.window_s)));
+    metrics.gauges("budget_watts", "The budget in force; the label is the budget at the start", by_budget(|budget| Some(budget.watts)));
     metrics.gauges(
         "budget_mean_watts",
         "Mean power over its window",
@@ -123,8 +160,21 @@ pub(super) fn encode(Snapshot { status, traffic, .. }: &Snapshot) -> Result<Stri
         "Energy above it",
         by_budget(|budget| Some(budget.excess_j)),
     );
+}
 
-    let mut text = String::new();
-    prometheus_text::encode(&mut text, &metrics.0)?;
-    Ok(text)
+fn add_devices(metrics: &mut Metrics, devices: &[DeviceStatus]) {
+    let each = |value: fn(&DeviceStatus) -> Option<f64>| {
+        devices.iter().filter_map(move |status| {
+            let device = &status.device;
+            let labels = [label("device", &device.id), label("model", &device.name), label("provenance", device.provenance)];
+            Some((labels.concat(), value(status)?))
+        })
+    };
+    metrics.gauges("device_up", "1 while it gives readings", each(|it| Some(it.now.power_w.is_some().into())));
+    metrics.gauges("device_power_watts", "Its power over about a second", each(|it| it.now.power_w));
+    metrics.counters("device_energy_joules", "Its energy", each(|it| Some(it.energy_j)));
+    metrics.gauges("device_limit_watts", "Its own power limit at the start", each(|it| it.device.limit_w));
+    metrics.gauges("device_temperature_celsius", "Its temperature", each(|it| it.now.temperature_c));
+    metrics.gauges("device_utilization_ratio", "Share of the time that it is busy", each(|it| it.now.utilization));
+    metrics.gauges("device_clock_hertz", "Its core clock", each(|it| Some(1e6 * it.now.sm_clock_mhz?)));
 }
