@@ -8,7 +8,7 @@
 //!
 //! let scenario = Scenario { duration_s: 3.0, ..Scenario::built_in("chat-8b").expect("it ships") };
 //! let trial = Trial { policy: PolicySpec::Auto, setup: Setup::new(&scenario, 1), out: None };
-//! assert!(trial.run(&scenario)?.outcome.energy_j > 0.0);
+//! assert!(trial.run(&scenario, None)?.outcome.energy_j > 0.0);
 //! # Ok::<(), wattgate_demo::TrialError>(())
 //! ```
 
@@ -18,4 +18,4 @@ mod routes;
 mod sensor;
 mod trial;
 
-pub use trial::{Findings, Replies, TracePoint, Trial, TrialError};
+pub use trial::{Findings, Replies, Showing, TracePoint, Trial, TrialError};

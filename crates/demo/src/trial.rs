@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use thiserror::Error;
@@ -9,7 +10,7 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use wattgate_control::policy::{self, PolicyFileError, PolicySpec};
 use wattgate_control::{ConfigError, Controller};
-use wattgate_gate::{Engine, Gate, GateConfig, GateError};
+use wattgate_gate::{AdminToken, Engine, Gate, GateConfig, GateError, TokenError};
 use wattgate_host::{Journal, JournalError};
 use wattgate_live::{Control, Session, Spec, StartError, Summary};
 use wattgate_sim::{Outcome, Scenario, Score, Setup, Traffic};
@@ -37,6 +38,8 @@ pub enum TrialError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Start(#[from] StartError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
 }
 
 #[derive(Debug, Clone)]
@@ -45,6 +48,15 @@ pub struct Trial {
     pub setup: Setup,
     /// Where the gate keeps its run record.
     pub out: Option<PathBuf>,
+}
+
+/// Where a trial's gate serves its dashboard, from which it can also be steered.
+#[derive(Debug)]
+pub struct Showing {
+    pub address: SocketAddr,
+    pub token: Option<AdminToken>,
+    /// Is told the address, with its port, once the dashboard answers.
+    pub ready: Sender<SocketAddr>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -69,11 +81,17 @@ pub struct Findings {
     pub trace: Vec<TracePoint>,
     /// What the gate made of the run.
     pub gate: Summary,
+    /// Someone changed the gate while it ran.
+    pub was_steered: bool,
 }
 
 impl Trial {
     /// Takes as long as the scenario lasts. Pacing starts this program again as its watchdog.
-    pub fn run(&self, scenario: &Scenario) -> Result<Findings, TrialError> {
+    pub fn run(
+        &self,
+        scenario: &Scenario,
+        showing: Option<Showing>,
+    ) -> Result<Findings, TrialError> {
         let Setup { config, seed, .. } = &self.setup;
         let controller =
             Controller::new(config.clone(), policy::build(&self.policy, None, *seed)?)?;
@@ -82,7 +100,9 @@ impl Trial {
         let plant = Plant::new(scenario, *seed, config.longest_window_s());
         let upstream = runtime.block_on(start_server(plant.clone()))?;
 
-        let mut gate = Gate::bind(GateConfig::new(format!("http://{upstream}").parse()?))?;
+        let usual = GateConfig::new(format!("http://{upstream}").parse()?);
+        let admin = showing.as_ref().map_or(usual.admin, |showing| showing.address);
+        let mut gate = Gate::bind(GateConfig { admin, ..usual })?;
         let pausable = match self.setup.pace {
             true => Some(gate.pace_engine(Engine::Vllm, None, &Journal::start()?)?),
             false => None,
@@ -95,9 +115,17 @@ impl Trial {
             ..Control::new(controller, self.policy.clone())
         });
         (spec.out, spec.quiet) = (self.out.clone(), true);
+        if let Some(Showing { token, .. }) = &showing {
+            spec.companions.push(gate.latency_companion());
+            gate.dashboard().attach(&mut spec, gate.admin_address(), token.clone())?;
+        }
         let session = Session::start(spec)?;
         let monitor = session.monitor();
+        gate.dashboard().steer_through(monitor.clone());
         gate.serve(move || monitor.status());
+        if let Some(Showing { ready, .. }) = showing {
+            let _ = ready.send(gate.admin_address());
+        }
 
         let mut clients = JoinSet::new();
         let (outcome, replies, trace) =
@@ -108,7 +136,8 @@ impl Trial {
             clients.shutdown().await;
             tokio::time::sleep(LEAVING).await;
         });
-        Ok(Findings { outcome, replies, trace, gate: summary })
+        let was_steered = gate.dashboard().change_count() > 0;
+        Ok(Findings { outcome, replies, trace, gate: summary, was_steered })
     }
 
     async fn drive(

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use wattgate_host::Journal;
 use wattgate_live::{Companion, Pausable, Status, Workload};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, Dashboard};
 use crate::latency::Reporter;
 use crate::pacing::{EngineClient, EnginePacer, StandsBack};
 use crate::proxy::Proxy;
@@ -31,6 +31,7 @@ pub struct Gate {
     listeners: Option<(TcpListener, TcpListener)>,
     address: SocketAddr,
     admin_address: SocketAddr,
+    dashboard: Dashboard,
     draining: watch::Sender<bool>,
     accepting: Arc<AtomicU64>,
 }
@@ -57,6 +58,7 @@ impl Gate {
             listeners: None,
             address,
             admin_address,
+            dashboard: Dashboard::default(),
             draining: watch::Sender::new(false),
             accepting: Arc::default(),
         };
@@ -85,6 +87,10 @@ impl Gate {
 
     pub fn admin_address(&self) -> SocketAddr {
         self.admin_address
+    }
+
+    pub fn dashboard(&self) -> &Dashboard {
+        &self.dashboard
     }
 
     /// The queue, for the live loop to steer. Until it does, requests pass one at a time.
@@ -139,7 +145,7 @@ impl Gate {
             draining: draining.clone(),
             status: Box::new(status),
         };
-        self.handle.spawn(admin.serve(admin_listener));
+        self.handle.spawn(admin.serve(admin_listener, self.dashboard.clone()));
         self.handle.spawn(server::serve(listener, proxy, draining, Open::count(&self.accepting)));
         let upstream = Arc::clone(&self.proxy.upstream);
         self.handle.spawn(async move {

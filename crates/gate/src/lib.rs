@@ -32,7 +32,7 @@ mod split;
 mod traffic;
 mod upstream;
 
-pub use admin::AdminListener;
+pub use admin::{AdminListener, AdminToken, Dashboard, TokenError};
 pub use config::{GateConfig, GateError};
 pub use engine_cap::EngineCap;
 pub use gate::Gate;

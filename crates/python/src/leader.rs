@@ -72,6 +72,9 @@ impl Leader {
         mut spec: Spec,
     ) -> anyhow::Result<Self> {
         let mut admin = args.admin.map(AdminListener::bind).transpose()?;
+        if let Some(admin) = &admin {
+            admin.dashboard().attach(&mut spec, admin.address(), args.token.read()?)?;
+        }
         let server = Arc::new(Server::default());
         spec.control = args.control(job.sampling)?;
         if let Some(control) = &mut spec.control {
@@ -104,6 +107,7 @@ impl Leader {
         }
         if let Some(admin) = &mut admin {
             let (monitor, crew) = (monitor.clone(), Arc::clone(crew));
+            admin.dashboard().steer_through(monitor.clone());
             admin.serve(move || status(&monitor, &crew));
             tracing::info!("admin on http://{}", admin.address());
         }

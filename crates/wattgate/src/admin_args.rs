@@ -54,7 +54,8 @@ impl RemoteArgs {
         let url = Url::parse(&text).context("cannot use --admin")?;
         let token = self.token.read()?.or_else(|| AdminToken::left_for(local_address(&url)?));
         let credentials = token.as_ref().map(|token| Credentials::Bearer(token.reveal().into()));
-        let client = Client::new(&text, Options { credentials, timeout: TIMEOUT, ..Options::default() })?;
+        let client =
+            Client::new(&text, Options { credentials, timeout: TIMEOUT, ..Options::default() })?;
         Ok(Remote { client, token })
     }
 }
@@ -76,13 +77,19 @@ pub struct Declined(pub String);
 
 impl Remote {
     /// A GET, or a POST if there is a body.
-    pub fn ask(&self, route: &str, body: Option<&Value>) -> anyhow::Result<Result<Value, Declined>> {
+    pub fn ask(
+        &self,
+        route: &str,
+        body: Option<&Value>,
+    ) -> anyhow::Result<Result<Value, Declined>> {
         let (url, body) = (self.client.url(), body.map(Value::to_string));
         let method = if body.is_some() { "POST" } else { "GET" };
         let headers = [("content-type", "application/json")];
         let reply = (self.client)
             .send(method, &url.join(route, &[]), &headers, body.as_deref().map(str::as_bytes))
-            .with_context(|| format!("no wattgate answers at {url}; name its admin listener with --admin"))?;
+            .with_context(|| {
+                format!("no wattgate answers at {url}; name its admin listener with --admin")
+            })?;
         let json: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
         let why = json["error"].as_str().map(|why| why.replace(char::is_control, " "));
         let has_status = json.get("status").unwrap_or(&json)["budgets"].is_array();
@@ -91,7 +98,11 @@ impl Remote {
             (409, Some(why)) => Ok(Err(Declined(why))),
             (401, Some(_)) => bail!(
                 "{url} {}; give the run's own with --admin-token-file or {TOKEN_VARIABLE}. A token that the run made itself is found only on its machine, by its user and with its WATTGATE_STATE_DIR",
-                if self.token.is_some() { "refuses this admin token" } else { "needs the admin token" }
+                if self.token.is_some() {
+                    "refuses this admin token"
+                } else {
+                    "needs the admin token"
+                }
             ),
             (400 | 403 | 408 | 413, Some(why)) => bail!("{why}"),
             (code, _) => bail!(

@@ -62,7 +62,8 @@ pub fn can_redraw() -> bool {
 
 /// Hidden wherever a status line would be.
 pub fn progress_bar(length: Option<u64>) -> ProgressBar {
-    let target = if can_redraw() { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+    let target =
+        if can_redraw() { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
     ProgressBar::with_draw_target(length, target)
 }
 

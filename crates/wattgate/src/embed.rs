@@ -13,6 +13,7 @@ use wattgate_host::sensor::CpuTarget;
 use wattgate_live::{Control, Spec};
 use wattgate_sim::{Scenario, Setup};
 
+use crate::admin_args::TokenArgs;
 pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
 use crate::companions::backstop::BackstopArgs;
@@ -62,6 +63,8 @@ pub struct LoopArgs {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub admin: Option<SocketAddr>,
     #[command(flatten)]
+    pub token: TokenArgs,
+    #[command(flatten)]
     control: ControlArgs,
     #[command(flatten)]
     sensor: SensorArgs,
@@ -85,7 +88,8 @@ impl LoopArgs {
             return Ok(None);
         }
         let first_reserve_s = Some(FIRST_RESERVE_S);
-        let config = Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
+        let config =
+            Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
         let controller = Controller::new(config, self.control.policy()?)?;
         let control = Control::new(controller, self.control.policy.clone());
         Ok(Some(Control { seed: self.control.seed, ..control }))

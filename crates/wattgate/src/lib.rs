@@ -4,6 +4,7 @@
 //! wattgate::main(["wattgate", "simulate", "chat-8b"].map(Into::into));
 //! ```
 
+mod admin_args;
 mod arms;
 mod commands;
 mod companions;
@@ -37,13 +38,15 @@ const BAD_INPUT: u8 = 2;
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+    #[command(flatten)]
+    log: console::LogArgs,
 }
 
 /// Runs a command line, whose first word is the program's name. It takes the process over: call it
 /// once, and then exit.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let cli = Cli::parse_from(words);
-    tracing_subscriber::fmt().with_writer(|| console::Log).with_target(false).without_time().init();
+    let cli = Cli::try_parse_from(words).unwrap_or_else(|error| console::refuse(&error));
+    cli.log.start();
     cli.command.run().unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         if firmware_args::is_refusal(&error) { ExitCode::FAILURE } else { BAD_INPUT.into() }

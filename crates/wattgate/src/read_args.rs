@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::ProgressStyle;
 use jiff::tz::TimeZone;
 use wattgate_control::units::parse_duration;
 use wattgate_logs::{DateOrder, Decimal, PowerUnit, Progress, ReadOptions, TimeUnit, Trace};
@@ -80,7 +80,7 @@ impl ReadArgs {
 
     /// Reads logs into one trace, with a progress bar on a terminal once it takes a while.
     pub fn read(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Trace> {
-        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+        let bar = crate::console::progress_bar(None);
         let sized = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes} {eta}")?;
         let piped = ProgressStyle::with_template("reading {bytes} at {bytes_per_sec}")?;
         bar.set_style(piped);

@@ -1,6 +1,5 @@
 //! The live loop on stderr: a status line while it runs, and a summary at exit.
 
-use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
@@ -25,8 +24,7 @@ pub struct StatusLine {
 impl StatusLine {
     /// One redrawn line on a terminal, and an occasional plain one elsewhere.
     pub fn start(monitor: Monitor) -> Self {
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Self::spawn(monitor, io::stderr().is_terminal() && !is_dumb)
+        Self::spawn(monitor, console::can_redraw())
     }
 
     /// Plain lines only, for when a wrapped command writes to the same terminal.

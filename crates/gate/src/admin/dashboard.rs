@@ -140,7 +140,11 @@ impl Dashboard {
         let is_stalled = status.alarms.iter().any(|alarm| alarm.name == "loop_stalled");
         Shown {
             version: env!("CARGO_PKG_VERSION"),
-            why: if status.budgets.is_empty() { story::ONLY_MEASURES } else { story::why(status.reason) },
+            why: if status.budgets.is_empty() {
+                story::ONLY_MEASURES
+            } else {
+                story::why(status.reason)
+            },
             margin_w: seen.margin_w,
             max_violations: seen.max_violations,
             rates: if is_stalled { Rates::default() } else { seen.history.rates() },

@@ -43,11 +43,18 @@ pub(super) struct Devices {
 impl Devices {
     pub(super) fn new(devices: &[Device], interval_s: f64) -> Self {
         let follow = |device: &Device| Followed {
-            status: DeviceStatus { device: device.clone(), energy_j: 0.0, now: Readings::default() },
+            status: DeviceStatus {
+                device: device.clone(),
+                energy_j: 0.0,
+                now: Readings::default(),
+            },
             heard_s: 0.0,
             pending: (0.0, 0.0),
         };
-        Self { all: devices.iter().map(follow).collect(), silent_after_s: (5.0 * interval_s).max(0.5) }
+        Self {
+            all: devices.iter().map(follow).collect(),
+            silent_after_s: (5.0 * interval_s).max(0.5),
+        }
     }
 
     /// While the loop has a total, it counts every device as fresh, however slow its meter is.
@@ -80,7 +87,9 @@ impl Followed {
         now.temperature_c = sample.temperature_c.or(now.temperature_c);
         now.utilization = sample.utilization.or(now.utilization);
         now.sm_clock_mhz = sample.sm_clock_mhz.or(now.sm_clock_mhz);
-        let (Some(power_w), Some(start_s), Some(end_s)) = (sample.power_w, sample.start_s, sample.end_s) else {
+        let (Some(power_w), Some(start_s), Some(end_s)) =
+            (sample.power_w, sample.start_s, sample.end_s)
+        else {
             return;
         };
         let span_s = end_s - start_s;

@@ -147,7 +147,8 @@ impl History {
 
     /// The points from `from_s` on, at the finest resolution that reaches back `span_s`.
     pub(super) fn series(&self, span_s: f64, from_s: f64) -> Series {
-        let tier = TIERS_S.iter().position(|(_, reach_s)| *reach_s >= span_s).unwrap_or(TIERS_S.len() - 1);
+        let tier =
+            TIERS_S.iter().position(|(_, reach_s)| *reach_s >= span_s).unwrap_or(TIERS_S.len() - 1);
         let points = self.tiers[tier].iter().filter(|point| point.t_s >= from_s).cloned().collect();
         Series { step_s: TIERS_S[tier].0.max(self.interval_s), points }
     }
@@ -157,7 +158,8 @@ impl Point {
     fn add(&mut self, status: &Status) {
         self.budgets.resize(status.budgets.len(), BudgetPoint::default());
         for (point, standing) in self.budgets.iter_mut().zip(&status.budgets) {
-            let mean_w = standing.mean_w.filter(|_| status.power_w.is_some() || standing.scope.is_some());
+            let mean_w =
+                standing.mean_w.filter(|_| status.power_w.is_some() || standing.scope.is_some());
             point.watts = point.watts.max(standing.watts);
             point.mean_w = point.mean_w.into_iter().chain(mean_w).reduce(f64::max);
         }

@@ -57,7 +57,8 @@ impl Refusal {
     }
 
     fn reply(self) -> Reply {
-        let mut reply = reply(self.code, "application/json", json!({ "error": self.why }).to_string() + "\n");
+        let mut reply =
+            reply(self.code, "application/json", json!({ "error": self.why }).to_string() + "\n");
         if self.code == StatusCode::UNAUTHORIZED {
             reply.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -110,7 +111,10 @@ impl Routes {
                 guarded()?;
                 let query = request.uri().query().unwrap_or_default();
                 let (span_s, from_s) = (seconds(query, "span_s")?, seconds(query, "from_s")?);
-                json_reply(StatusCode::OK, serde_json::to_string(&self.dashboard.past(span_s, from_s)))
+                json_reply(
+                    StatusCode::OK,
+                    serde_json::to_string(&self.dashboard.past(span_s, from_s)),
+                )
             }
             path => match PAGE_FILES.iter().find(|(name, ..)| *name == path) {
                 Some(&(_, content_type, text)) => Ok(reply(StatusCode::OK, content_type, text)),
@@ -131,9 +135,13 @@ impl Routes {
         }
         let allowed = self.dashboard.access().may_change(request.headers());
         allowed.inspect_err(|_| self.dashboard.count_refusal())?;
-        let (changes, applied) = steer::carry_out(request.into_body(), peer, &self.dashboard).await?;
+        let (changes, applied) =
+            steer::carry_out(request.into_body(), peer, &self.dashboard).await?;
         let code = if applied { StatusCode::OK } else { StatusCode::ACCEPTED };
-        json_reply(code, serde_json::to_string_pretty(&Answer { applied, changes, status: self.shown() }))
+        json_reply(
+            code,
+            serde_json::to_string_pretty(&Answer { applied, changes, status: self.shown() }),
+        )
     }
 }
 
@@ -141,7 +149,9 @@ impl Routes {
 fn seconds(query: &str, name: &str) -> Result<f64, Refusal> {
     let given = query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
     let seconds = given.map_or(Some(0.0), |text| text.parse().ok().filter(|s: &f64| s.is_finite()));
-    seconds.ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, format!("{name} must be a number of seconds")))
+    seconds.ok_or_else(|| {
+        Refusal::new(StatusCode::BAD_REQUEST, format!("{name} must be a number of seconds"))
+    })
 }
 
 fn failure(error: impl ToString) -> Refusal {
@@ -161,6 +171,8 @@ fn reply(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    reply
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     reply
 }

@@ -21,7 +21,8 @@ const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const APPLY_DEADLINE: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(20);
 const LONGEST_NAME: usize = 100;
-const EXAMPLE: &str = r#"send JSON such as {"budget": "900W@30s", "shadow": false, "pinned": false, "by": "alice"}"#;
+const EXAMPLE: &str =
+    r#"send JSON such as {"budget": "900W@30s", "shadow": false, "pinned": false, "by": "alice"}"#;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,11 +73,15 @@ pub(super) async fn carry_out(
 }
 
 async fn read(body: Incoming) -> Result<Wish, Refusal> {
-    let Ok(body) = timeout(BODY_DEADLINE, Limited::new(body, MOST_BODY_BYTES).collect()).await else {
+    let Ok(body) = timeout(BODY_DEADLINE, Limited::new(body, MOST_BODY_BYTES).collect()).await
+    else {
         return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"));
     };
     let Ok(body) = body else {
-        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 4 KiB, or broke off"));
+        return Err(Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the body is over 4 KiB, or broke off",
+        ));
     };
     let bytes = body.to_bytes();
     // Serde would also take a list, by position.
@@ -100,7 +105,9 @@ impl Wish {
             return Err(conflict("the controller has failed, so nothing can be steered; restart"));
         }
         if self.shadow.is_some() && status.more.contains_key("pilot") {
-            return Err(conflict("a pilot decides when this gate enforces; restart it without the pilot"));
+            return Err(conflict(
+                "a pilot decides when this gate enforces; restart it without the pilot",
+            ));
         }
         let budget = match &self.budget {
             Some(_) if status.budgets.is_empty() => return Err(conflict(SteerError::NoControl)),
@@ -110,7 +117,11 @@ impl Wish {
         };
         let steers = [budget, self.shadow.map(Steer::Shadow), self.pinned.map(Steer::Pinned)];
         let steers: Vec<Steer> = steers.into_iter().flatten().collect();
-        if steers.is_empty() { Err(bad(format!("nothing to change; {EXAMPLE}"))) } else { Ok(steers) }
+        if steers.is_empty() {
+            Err(bad(format!("nothing to change; {EXAMPLE}")))
+        } else {
+            Ok(steers)
+        }
     }
 }
 
@@ -135,7 +146,8 @@ fn pick(text: &str, place: Option<usize>, budgets: &[ScopedBudget]) -> Result<St
         let window_s = if names_window { budget.window_s } else { old.budget.window_s };
         return Ok(Steer::Budget { place, budget: Budget { window_s, ..budget } });
     }
-    let all: Vec<_> = budgets.iter().enumerate().map(|(at, it)| format!("{it} at place {at}")).collect();
+    let all: Vec<_> =
+        budgets.iter().enumerate().map(|(at, it)| format!("{it} at place {at}")).collect();
     Err(format!(
         "that does not pick one budget: this run has {}; write the scope and window of the one to change, or give its place",
         all.join(", ")
@@ -181,7 +193,11 @@ fn is_applied(steer: Steer, status: &Status) -> bool {
 mod tests {
     use super::*;
 
-    fn picked(text: &str, place: Option<usize>, budgets: &[&str]) -> Result<(usize, String), String> {
+    fn picked(
+        text: &str,
+        place: Option<usize>,
+        budgets: &[&str],
+    ) -> Result<(usize, String), String> {
         let budgets: Vec<ScopedBudget> = budgets.iter().map(|it| it.parse().unwrap()).collect();
         pick(text, place, &budgets).map(|steer| match steer {
             Steer::Budget { place, budget } => (place, budget.to_string()),

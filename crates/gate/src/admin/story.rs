@@ -94,7 +94,8 @@ impl Story {
     fn take_decision(&mut self, now_s: f64, status: &Status, cap_w: Option<f64>) {
         let Status { reason, limit, duty, power_w, .. } = *status;
         let (why, from_s, until_s) = (why(reason), now_s, now_s);
-        let latest = Stretch { reason, why, from_s, until_s, count: 1, limit, duty, cap_w, power_w };
+        let latest =
+            Stretch { reason, why, from_s, until_s, count: 1, limit, duty, cap_w, power_w };
         // The previous tick's, however long ago that was, or else a recent one.
         let last_tick_s = self.decisions.iter().map(|it| it.until_s).fold(0.0, f64::max);
         let since_s = last_tick_s.min(now_s - SAME_STRETCH_S);
@@ -158,9 +159,15 @@ mod tests {
                 _ if tick % 2 == 0 => Reason::Prefill,
                 _ => Reason::Budget,
             };
-            story.take_decision(f64::from(tick) / 10.0, &Status { reason, ..status(None, 0) }, None);
+            story.take_decision(
+                f64::from(tick) / 10.0,
+                &Status { reason, ..status(None, 0) },
+                None,
+            );
         }
-        let counts = |reason| story.decisions.iter().filter(move |it| it.reason == reason).map(|it| it.count);
+        let counts = |reason| {
+            story.decisions.iter().filter(move |it| it.reason == reason).map(|it| it.count)
+        };
         assert!(counts(Reason::Budget).eq([2990]) && story.decisions.len() == KEPT);
         assert_eq!((story.fallback_count, story.fallbacks[0].count), (1, 20));
     }

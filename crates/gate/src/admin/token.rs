@@ -52,7 +52,8 @@ impl AdminToken {
         let (token, file) = (Self(URL_SAFE_NO_PAD.encode(random)), TokenFile(path_for(address)?));
         // We hold the address, so a file for it is a dead run's.
         let _ = fs::remove_file(&file.0);
-        let mut opened = fs::File::options().write(true).create_new(true).mode(0o600).open(&file.0)?;
+        let mut opened =
+            fs::File::options().write(true).create_new(true).mode(0o600).open(&file.0)?;
         writeln!(opened, "{}", token.0)?;
         Ok((token, file))
     }

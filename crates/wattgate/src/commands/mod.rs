@@ -14,6 +14,8 @@ mod record;
 mod reproduce;
 mod run;
 mod simulate;
+mod status;
+mod steer;
 mod sweep;
 mod train;
 mod watchdog;
@@ -28,6 +30,10 @@ pub enum Command {
     Gate(Box<gate::Args>),
     /// Hold any command under a power budget by pacing it
     Run(run::Args),
+    /// Show how a running gate or Python session stands
+    Status(status::Args),
+    /// Change a running gate or Python session: a budget, shadow or enforcing, the safe limit
+    Steer(steer::Args),
     /// Say what a power log or a run shows: energy, peaks, headroom and cost
     Analyze(Box<analyze::Args>),
     /// Set runs side by side, per unit of work done
@@ -64,6 +70,8 @@ impl Command {
         match self {
             Self::Gate(args) => gate::run(&args),
             Self::Run(args) => run::run(args),
+            Self::Status(args) => status::run(&args),
+            Self::Steer(args) => steer::run(&args),
             Self::Analyze(args) => analyze::run(&args),
             Self::Compare(args) => compare::run(&args),
             Self::Record(args) => record::run(&args),

@@ -36,8 +36,11 @@ impl fmt::Display for Status {
         let provenance = text(&now["provenance"]);
         let number = |key: &str| now[key].as_f64().map_or("-".into(), format::number);
         let limit = if now["limit"] == u32::MAX { "none".into() } else { number("limit") };
-        let mut report = brief("", now)
-            .figure("Power", now["power_w"].as_f64().map_or("no reading".into(), format::power), format!("{provenance}, by {}", text(&now["sensor"])));
+        let mut report = brief("", now).figure(
+            "Power",
+            now["power_w"].as_f64().map_or("no reading".into(), format::power),
+            format!("{provenance}, by {}", text(&now["sensor"])),
+        );
         if items(&now["budgets"]).next().is_some() {
             report = report
                 .figure("Running", number("in_flight"), format!("limit {limit}"))
@@ -45,35 +48,57 @@ impl fmt::Display for Status {
                 .figure("Duty", percent(&now["duty"]), "");
         }
         let report = report
-            .figure("Tokens a second", number("tokens_per_s"), format!("{} so far", number("tokens")))
+            .figure(
+                "Tokens a second",
+                number("tokens_per_s"),
+                format!("{} so far", number("tokens")),
+            )
             .figure("Joules per token", number("joules_per_token"), provenance)
             .figure("Up for", duration(&now["uptime_s"]), text(&now["upstream"]))
-            .section(table("Devices", items(&now["devices"]), &[
-                ("Device", |it| text(&it["id"])),
-                ("Name", |it| text(&it["name"])),
-                ("Power", |it| power(&it["power_w"])),
-                ("Limit", |it| power(&it["limit_w"])),
-                ("Heat", |it| cell(it["temperature_c"].as_f64(), |heat_c| format!("{heat_c:.0} C"))),
-                ("Source", |it| text(&it["provenance"])),
-            ]))
-            .section(table("Other meters", items(&now["other_meters"]), &[
-                ("Scope", |it| text(&it["scope"])),
-                ("Power", |it| power(&it["power_w"])),
-                ("Source", |it| text(&it["provenance"])),
-            ]))
-            .section(table("Replicas", items(&now["replicas"]), &[
-                ("Engine", |it| text(&it["upstream"])),
-                ("Health", |it| text(&it["health"])),
-                ("Power", |it| power(&it["power_w"])),
-                ("Running", |it| text(&it["in_flight"])),
-            ]))
-            .section(table("Fleet", now.get("fleet").into_iter(), &[
-                ("Pool", |it| text(&it["pool"])),
-                ("Member", |it| text(&it["name"])),
-                ("State", |it| text(&it["state"])),
-                ("Grant", |it| power(&it["grant_w"])),
-                ("Floor", |it| power(&it["floor_w"])),
-            ]))
+            .section(table(
+                "Devices",
+                items(&now["devices"]),
+                &[
+                    ("Device", |it| text(&it["id"])),
+                    ("Name", |it| text(&it["name"])),
+                    ("Power", |it| power(&it["power_w"])),
+                    ("Limit", |it| power(&it["limit_w"])),
+                    ("Heat", |it| {
+                        cell(it["temperature_c"].as_f64(), |heat_c| format!("{heat_c:.0} C"))
+                    }),
+                    ("Source", |it| text(&it["provenance"])),
+                ],
+            ))
+            .section(table(
+                "Other meters",
+                items(&now["other_meters"]),
+                &[
+                    ("Scope", |it| text(&it["scope"])),
+                    ("Power", |it| power(&it["power_w"])),
+                    ("Source", |it| text(&it["provenance"])),
+                ],
+            ))
+            .section(table(
+                "Replicas",
+                items(&now["replicas"]),
+                &[
+                    ("Engine", |it| text(&it["upstream"])),
+                    ("Health", |it| text(&it["health"])),
+                    ("Power", |it| power(&it["power_w"])),
+                    ("Running", |it| text(&it["in_flight"])),
+                ],
+            ))
+            .section(table(
+                "Fleet",
+                now.get("fleet").into_iter(),
+                &[
+                    ("Pool", |it| text(&it["pool"])),
+                    ("Member", |it| text(&it["name"])),
+                    ("State", |it| text(&it["state"])),
+                    ("Grant", |it| power(&it["grant_w"])),
+                    ("Floor", |it| power(&it["floor_w"])),
+                ],
+            ))
             .section(latency(&now["recent_latency"]));
         report.fmt(f)
     }
@@ -88,8 +113,18 @@ pub(super) fn brief(opening: &str, now: &Value) -> Report {
         modes.push(if now["shadow"] == true { "in shadow mode" } else { "enforcing" }.into());
     }
     modes.extend(["pinned", "draining"].into_iter().filter(|key| now[key] == true).map(Into::into));
-    let alarms = items(&now["alarms"]).map(|it| format!("[{}] {}", text(&it["name"]), text(&it["message"])));
-    let mut budgets = Table::new(["Place", "Scope", "Budget", "Window", "Mean now", "Recently over", "Held", "Settled by"]);
+    let alarms =
+        items(&now["alarms"]).map(|it| format!("[{}] {}", text(&it["name"]), text(&it["message"])));
+    let mut budgets = Table::new([
+        "Place",
+        "Scope",
+        "Budget",
+        "Window",
+        "Mean now",
+        "Recently over",
+        "Held",
+        "Settled by",
+    ]);
     for (place, budget) in items(&now["budgets"]).enumerate() {
         let cause = text(&now["budget_causes"][place]);
         let own_w = &now["own_budgets"][place]["watts"];
@@ -108,15 +143,22 @@ pub(super) fn brief(opening: &str, now: &Value) -> Report {
             },
         ]);
     }
-    Report::new("wattgate status", format!("{opening} State: {}. {}", modes.join(", "), text(&now["why"])))
-        .section(Section::new("Alarms").list(alarms))
-        .section(Section::new(format!("Budgets (power is {})", text(&now["provenance"]))).table(budgets))
+    Report::new(
+        "wattgate status",
+        format!("{opening} State: {}. {}", modes.join(", "), text(&now["why"])),
+    )
+    .section(Section::new("Alarms").list(alarms))
+    .section(
+        Section::new(format!("Budgets (power is {})", text(&now["provenance"]))).table(budgets),
+    )
 }
 
 fn latency(classes: &Value) -> Section {
     let mut table = Table::new(["Class", "First token p95", "p99", "Per token p95", "p99"]);
     let keys = ["first_token_p95_s", "first_token_p99_s", "per_token_p95_s", "per_token_p99_s"];
-    for (class, it) in classes.as_object().into_iter().flatten().filter(|(_, it)| it["requests"] != 0) {
+    for (class, it) in
+        classes.as_object().into_iter().flatten().filter(|(_, it)| it["requests"] != 0)
+    {
         table.row([class.clone()].into_iter().chain(keys.map(|key| duration(&it[key]))));
     }
     Section::new("Recent latency (measured)").table(table)

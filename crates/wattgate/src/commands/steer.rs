@@ -98,8 +98,16 @@ struct Answer(Value);
 
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let outcome = if self.0["applied"] == true { "Done" } else { "Accepted, and waiting for the next tick" };
+        let outcome = if self.0["applied"] == true {
+            "Done"
+        } else {
+            "Accepted, and waiting for the next tick"
+        };
         let changes: Vec<String> = status::items(&self.0["changes"]).map(status::text).collect();
-        write!(f, "{}", status::brief(&format!("{outcome}: {}.", changes.join(", ")), &self.0["status"]))
+        write!(
+            f,
+            "{}",
+            status::brief(&format!("{outcome}: {}.", changes.join(", ")), &self.0["status"])
+        )
     }
 }

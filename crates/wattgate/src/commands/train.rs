@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressStyle;
 use rayon::prelude::*;
 use serde::Serialize;
 use wattgate_control::Provenance;
@@ -149,7 +149,8 @@ fn with_bar<T>(
     work: impl FnOnce(&mut dyn FnMut(&Progress)) -> T,
 ) -> anyhow::Result<T> {
     let template = format!("{{wide_bar}} {{pos}}/{{len}} {unit}, {{eta}} left, {{msg}}");
-    let bar = ProgressBar::new(total).with_style(ProgressStyle::with_template(&template)?);
+    let bar = crate::console::progress_bar(Some(total))
+        .with_style(ProgressStyle::with_template(&template)?);
     let mut tenths_logged = 0;
     let result = work(&mut |progress| {
         bar.set_position(progress.steps);

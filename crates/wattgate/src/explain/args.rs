@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressStyle;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use wattgate_analysis::Options;
@@ -153,7 +153,7 @@ impl AnalysisArgs {
 
 /// Runs `work`, which reports shares up to 1, with a bar on a terminal once it takes a while.
 pub fn with_progress<T>(doing: &'static str, work: impl FnOnce(&(dyn Fn(f64) + Sync)) -> T) -> T {
-    let bar = ProgressBar::new(BAR_STEPS);
+    let bar = crate::console::progress_bar(Some(BAR_STEPS));
     if let Ok(style) = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {{eta}}")) {
         bar.set_style(style);
     }

@@ -12,4 +12,5 @@ mod pacing;
 mod process;
 mod sensor_faults;
 mod serving;
+mod steering;
 mod sweeping;

@@ -51,7 +51,7 @@ impl GateProcess {
     }
 
     fn address_after(&self, words: &str) -> Option<SocketAddr> {
-        self.stderr().split_once(words)?.1.split_once([' ', '\n'])?.0.parse().ok()
+        self.stderr().split_once(words)?.1.split_once([' ', '\n', '"'])?.0.parse().ok()
     }
 
     pub fn stderr(&self) -> String {

@@ -75,8 +75,16 @@ fn add_totals(metrics: &mut Metrics, shown: &Shown) {
     let reason = reason.as_str().map(|reason| (label("reason", reason), 1.0));
     metrics.gauges("decision_reason", "1 for what settled the last decision", reason);
     let plain = |value: Option<f64>| value.map(|value| (Labels::new(), value));
-    metrics.gauges("guard_margin_watts", "How far under the tightest budget the guard aims", plain(shown.margin_w));
-    metrics.gauges("allowed_violation_ratio", "The allowed violation share", plain(shown.max_violations));
+    metrics.gauges(
+        "guard_margin_watts",
+        "How far under the tightest budget the guard aims",
+        plain(shown.margin_w),
+    );
+    metrics.gauges(
+        "allowed_violation_ratio",
+        "The allowed violation share",
+        plain(shown.max_violations),
+    );
     let source = [label("sensor", &status.sensor), label("provenance", status.provenance)].concat();
     let power = status.power_w.map(|watts| (source.clone(), watts));
     metrics.gauges("power_watts", "Total power; absent without fresh readings", power);
@@ -110,7 +118,11 @@ fn add_totals(metrics: &mut Metrics, shown: &Shown) {
         ("upstream_errors", "Failed requests and broken replies", traffic.upstream_errors as f64),
         ("fallbacks", "Times that the last safe setting took over", shown.fallback_count as f64),
         ("changes", "Changes made through the admin routes", shown.change_count as f64),
-        ("refused_changes", "Changes refused for their token or origin", shown.refused_change_count as f64),
+        (
+            "refused_changes",
+            "Changes refused for their token or origin",
+            shown.refused_change_count as f64,
+        ),
         ("dropped_readings", "Impossible sensor readings", status.dropped_readings as f64),
     ] {
         metrics.counters(name, help, [(Labels::new(), value)]);
@@ -138,8 +150,16 @@ fn add_budgets(metrics: &mut Metrics, shown: &Shown) {
         ([name(place, budget), label("cause", cause)].concat(), 1.0)
     });
     metrics.gauges("budget_cause", "1 for what settles the budget now", causes);
-    metrics.gauges("budget_window_seconds", "Its window", by_budget(|budget| Some(budget.window_s)));
-    metrics.gauges("budget_watts", "The budget in force; the label is the budget at the start", by_budget(|budget| Some(budget.watts)));
+    metrics.gauges(
+        "budget_window_seconds",
+        "Its window",
+        by_budget(|budget| Some(budget.window_s)),
+    );
+    metrics.gauges(
+        "budget_watts",
+        "The budget in force; the label is the budget at the start",
+        by_budget(|budget| Some(budget.watts)),
+    );
     metrics.gauges(
         "budget_mean_watts",
         "Mean power over its window",
@@ -166,15 +186,43 @@ fn add_devices(metrics: &mut Metrics, devices: &[DeviceStatus]) {
     let each = |value: fn(&DeviceStatus) -> Option<f64>| {
         devices.iter().filter_map(move |status| {
             let device = &status.device;
-            let labels = [label("device", &device.id), label("model", &device.name), label("provenance", device.provenance)];
+            let labels = [
+                label("device", &device.id),
+                label("model", &device.name),
+                label("provenance", device.provenance),
+            ];
             Some((labels.concat(), value(status)?))
         })
     };
-    metrics.gauges("device_up", "1 while it gives readings", each(|it| Some(it.now.power_w.is_some().into())));
-    metrics.gauges("device_power_watts", "Its power over about a second", each(|it| it.now.power_w));
+    metrics.gauges(
+        "device_up",
+        "1 while it gives readings",
+        each(|it| Some(it.now.power_w.is_some().into())),
+    );
+    metrics.gauges(
+        "device_power_watts",
+        "Its power over about a second",
+        each(|it| it.now.power_w),
+    );
     metrics.counters("device_energy_joules", "Its energy", each(|it| Some(it.energy_j)));
-    metrics.gauges("device_limit_watts", "Its own power limit at the start", each(|it| it.device.limit_w));
-    metrics.gauges("device_temperature_celsius", "Its temperature", each(|it| it.now.temperature_c));
-    metrics.gauges("device_utilization_ratio", "Share of the time that it is busy", each(|it| it.now.utilization));
-    metrics.gauges("device_clock_hertz", "Its core clock", each(|it| Some(1e6 * it.now.sm_clock_mhz?)));
+    metrics.gauges(
+        "device_limit_watts",
+        "Its own power limit at the start",
+        each(|it| it.device.limit_w),
+    );
+    metrics.gauges(
+        "device_temperature_celsius",
+        "Its temperature",
+        each(|it| it.now.temperature_c),
+    );
+    metrics.gauges(
+        "device_utilization_ratio",
+        "Share of the time that it is busy",
+        each(|it| it.now.utilization),
+    );
+    metrics.gauges(
+        "device_clock_hertz",
+        "Its core clock",
+        each(|it| Some(1e6 * it.now.sm_clock_mhz?)),
+    );
 }

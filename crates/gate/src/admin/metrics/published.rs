@@ -78,7 +78,10 @@ pub(super) fn add(metrics: &mut Metrics, status: &Status) {
     }
     if let Some(classes) = status.more.get("recent_latency").and_then(Value::as_object) {
         for (key, help) in [
-            ("first_token", "Time to the first token, queue included, over the last one to two minutes"),
+            (
+                "first_token",
+                "Time to the first token, queue included, over the last one to two minutes",
+            ),
             ("per_token", "Time between tokens, over the last one to two minutes"),
         ] {
             let samples = classes.iter().flat_map(|(class, latency)| {
@@ -110,7 +113,9 @@ impl Table {
             metrics.counters(name, help, figures(key));
         }
         for &(name, help, key) in self.states {
-            let state = |row: &Value| Some(([labels(row), label("state", row[key].as_str()?)].concat(), 1.0));
+            let state = |row: &Value| {
+                Some(([labels(row), label("state", row[key].as_str()?)].concat(), 1.0))
+            };
             metrics.gauges(name, help, rows.iter().filter_map(state));
         }
     }

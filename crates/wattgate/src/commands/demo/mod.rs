@@ -2,21 +2,25 @@
 
 mod result;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressStyle;
 use wattgate_control::policy::PolicySpec;
 use wattgate_control::units::{format_duration, parse_duration};
 use wattgate_control::{Budget, Config};
-use wattgate_demo::{Findings, Trial};
+use wattgate_demo::{Findings, Showing, Trial};
 use wattgate_sim::{Scenario, Setup, best_fixed_limit};
 
 use self::result::Demo;
+use super::gate::parse_address;
+use crate::admin_args::TokenArgs;
 use crate::output::Output;
-use crate::{explain, scenario_arg};
+use crate::{console, explain, scenario_arg};
 
 /// The static safe limit is the best that never passes the budget in this long.
 const SAFETY_TRIAL_S: f64 = 180.0;
@@ -41,6 +45,11 @@ pub struct Args {
     /// Seed for the traffic and the server
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Where the pacing arm's live dashboard is served; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_address)]
+    admin: SocketAddr,
+    #[command(flatten)]
+    token: TokenArgs,
     #[command(flatten)]
     output: Output,
 }
@@ -61,6 +70,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         format_duration(shortest_s.max(2.0))
     );
     scenario.check()?;
+    let (ready, address) = mpsc::channel();
+    let showing = Showing { address: args.admin, token: args.token.read()?, ready };
     let out = match args.out {
         Some(out) => std::fs::create_dir_all(&out)
             .map(|()| out.clone())
@@ -78,7 +89,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         trials.len(),
         format_duration(args.duration)
     );
-    let findings = run_side_by_side(&scenario, &trials)?;
+    let findings = run_side_by_side(&scenario, &trials, showing, &address)?;
     let demo = Demo::new(args.scenario, &scenario, &setup, trials.into_iter().zip(findings), &out);
     explain::leave_report(&out, &demo.report());
     args.output.print(&demo)?;
@@ -111,18 +122,28 @@ fn plan(
     Ok(arms.map(trial).into())
 }
 
+/// The last trial is the one that is shown.
 fn run_side_by_side(
     scenario: &Scenario,
     trials: &[(&str, Trial)],
+    showing: Showing,
+    address: &Receiver<SocketAddr>,
 ) -> anyhow::Result<Vec<Findings>> {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} s")?;
-    let bar = ProgressBar::new(scenario.duration_s.ceil() as u64).with_style(style);
+    let bar = console::progress_bar(Some(scenario.duration_s.ceil() as u64)).with_style(style);
     let started = Instant::now();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = trials
-            .iter()
-            .map(|(name, trial)| (name, scope.spawn(|| trial.run(scenario))))
-            .collect();
+        let ((name, shown), others) = trials.split_last().context("the demo has no arms")?;
+        let shown = (name, scope.spawn(|| shown.run(scenario, Some(showing))));
+        let mut threads = Vec::new();
+        // If it could not start, its error need not wait for the others.
+        if let Ok(address) = address.recv() {
+            tracing::info!("watch the {name} arm live at http://{address}/");
+            for (name, trial) in others {
+                threads.push((name, scope.spawn(|| trial.run(scenario, None))));
+            }
+        }
+        threads.push(shown);
         while !threads.iter().all(|(_, thread)| thread.is_finished()) {
             bar.set_position(started.elapsed().as_secs());
             std::thread::sleep(Duration::from_millis(100));

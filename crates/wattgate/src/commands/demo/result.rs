@@ -57,12 +57,17 @@ impl Demo {
         out: &Path,
     ) -> Self {
         let (mut arms, mut warnings) = (Vec::new(), Vec::new());
-        for ((name, trial), Findings { outcome, replies, trace, gate }) in trials {
+        for ((name, trial), Findings { outcome, replies, trace, gate, was_steered }) in trials {
             let troubles = gate
                 .alarms
                 .iter()
                 .filter(|alarm| trial.setup.config.guarded && alarm.name != "not_holding");
             warnings.extend(troubles.map(|alarm| format!("{name}: {}", alarm.message)));
+            if was_steered {
+                warnings.push(format!(
+                    "{name}: it was steered while it ran, so its figures cannot be compared with the others'"
+                ));
+            }
             if replies.damaged > 0 {
                 warnings.push(format!(
                     "{name}: {} replies failed; is the limit on open files (ulimit -n) low?",

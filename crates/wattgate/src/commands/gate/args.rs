@@ -9,6 +9,7 @@ use wattgate_control::Priority;
 use wattgate_control::units::{QuantityError, parse_duration};
 use wattgate_gate::{Dialect, Engine, GateConfig, GateError, parse_priority};
 
+use crate::admin_args::TokenArgs;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
@@ -25,9 +26,11 @@ pub struct Args {
     /// Where clients connect; a bare port means loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8100", value_parser = parse_address)]
     listen: SocketAddr,
-    /// Where /, /healthz, /status and /metrics are served
+    /// Where the dashboard, /healthz, /status and /metrics are served; beyond loopback it needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8101", value_parser = parse_address)]
     admin: SocketAddr,
+    #[command(flatten)]
+    pub token: TokenArgs,
     /// Folder for the run's record and report
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,

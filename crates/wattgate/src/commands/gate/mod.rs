@@ -37,6 +37,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let mut spec = args.sensor.open("gate", cpu_target)?;
     let mut gate = Gate::bind(config.clone())?;
+    gate.dashboard().attach(&mut spec, gate.admin_address(), args.token.read()?)?;
     let mut signals = Signals::new(signals::endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
@@ -59,6 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let session = Session::start(spec)?;
     let monitor = session.monitor();
     monitor.wait_for_proof(PROOF_HEAD_START_S);
+    gate.dashboard().steer_through(monitor.clone());
     gate.serve(move || monitor.status());
     announce(&gate, &config);
 
