@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::error::{FirmwareError, Result};
 use crate::link::{Link, Route};
-use crate::wire::Lease;
+use crate::wire::{Lease, Silence};
 use crate::{Board, Restored, Setting, Standing, restore};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -105,6 +105,10 @@ impl Hold {
         let standings = link.exchange(Some(settings))?;
         *self.shared.latest.lock() = Ok(standings.clone());
         Ok(standings)
+    }
+
+    pub(crate) fn hold_if_silent(&self, silence: Silence) -> Result<()> {
+        self.shared.link.lock().hold_if_silent(silence)
     }
 
     /// Reads the devices now.

@@ -5,13 +5,13 @@
 //! the page cache outlives a process, and no setting outlives a reboot.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use wattgate_host::{Claim, Place, private_folder};
+use wattgate_host::{Claim, Place, private_folder, read_versioned};
 
 use crate::driver::{Address, State};
 use crate::error::{FirmwareError, Result};
@@ -19,7 +19,6 @@ use crate::error::{FirmwareError, Result};
 const VERSION: u32 = 1;
 /// Older wattgates read every `.json` in the folder as a journal of pauses.
 const EXTENSION: &str = "device";
-const LARGEST_PAGE_BYTES: u64 = 1 << 20;
 /// An owner that has just died may not have been missed yet.
 const WAIT_FOR_OWNER: Duration = Duration::from_millis(1500);
 const WAIT_FOR_RESTORE: Duration = Duration::from_secs(15);
@@ -161,20 +160,9 @@ fn storage(state_dir: &Path, cause: &io::Error) -> FirmwareError {
 }
 
 fn load(path: &Path) -> Result<Option<Contents>> {
-    let parse = |file: File| {
-        let text = io::read_to_string(file.take(LARGEST_PAGE_BYTES))?;
-        let value: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        if value["version"] != VERSION {
-            let version = &value["version"];
-            return Err(io::Error::other(format!(
-                "it has format version {version}, not {VERSION}"
-            )));
-        }
-        Ok(Some(serde_json::from_value(value)?))
-    };
-    File::open(path).and_then(parse).or_else(absent(None)).map_err(|cause| {
+    read_versioned(path, VERSION).map(Some).or_else(absent(None)).map_err(|cause| {
         FirmwareError::Unrestored(format!(
-            "cannot read the journal {}: {cause}; restore with the wattgate that wrote it, or set the device by hand and delete the file",
+            "cannot read the journal {}: {cause}. To do without it, set the device by hand and delete the file",
             path.display()
         ))
     })

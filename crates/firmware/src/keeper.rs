@@ -6,7 +6,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,13 +17,14 @@ use wattgate_host::keeper::{self, Peer};
 use crate::custody::{Custody, Step};
 use crate::error::{FirmwareError, Result};
 use crate::restore::{self, Restoring};
-use crate::wire::{self, Channel, Lease, Reply, Request};
+use crate::wire::{self, Channel, Lease, Reply, Request, Silence};
 use crate::{Board, Setting, journal};
 
 /// A client that waits hears by then how its devices stand.
 pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 /// How long to keep at a device that fails, before leaving it to the journal.
 const KEEP_TRYING: Duration = Duration::from_secs(10);
+const MIND_SILENCE_EVERY: Duration = Duration::from_millis(200);
 
 /// Keeps devices for the wattgate that started this process. `None` if none did, for this.
 pub fn serve_as_keeper() -> Option<io::Result<()>> {
@@ -39,8 +41,16 @@ fn serve(mut channel: Channel, state_dir: PathBuf) -> io::Result<()> {
     let (queue, requests) = mpsc::sync_channel(2);
     let (shared, socket) = (keeper.clone(), channel.socket.try_clone()?);
     let worker = std::thread::Builder::new().spawn(move || {
-        for (serial, request) in requests {
-            let _ = wire::send(&socket, serial, shared.answer(request));
+        let mut orders = Orders::default();
+        loop {
+            match requests.recv_timeout(MIND_SILENCE_EVERY) {
+                Ok((serial, request)) => {
+                    let _ = wire::send(&socket, serial, shared.answer(request, &mut orders));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            shared.mind_silence(&mut orders);
         }
     })?;
     let farewell = loop {
@@ -96,17 +106,56 @@ struct Device {
     custody: Arc<Mutex<Option<Custody>>>,
 }
 
+/// What the client has asked for.
+#[derive(Default)]
+struct Orders {
+    wanted: Vec<Setting>,
+    if_silent: Option<(Silence, Instant)>,
+    /// The caps that a silence has put in force; empty while there is none.
+    ceilings_w: Vec<Option<f64>>,
+}
+
+fn under(wanted: &[Setting], ceilings_w: &[Option<f64>]) -> Vec<Setting> {
+    let mut settings = wanted.to_vec();
+    for (setting, ceiling_w) in settings.iter_mut().zip(ceilings_w) {
+        setting.cap_w = setting.cap_w.into_iter().chain(*ceiling_w).reduce(f64::min);
+    }
+    settings
+}
+
 impl Keeper {
-    fn answer(&self, request: Request) -> Result<Reply> {
+    /// Lowers the caps when the client falls silent, and lifts that when it speaks again.
+    fn mind_silence(&self, orders: &mut Orders) {
+        let (Some(held), Some((silence, at))) = (self.held.get(), &orders.if_silent) else {
+            return;
+        };
+        let is_silent = at.elapsed().as_secs_f64() > silence.after_s;
+        let ceilings_w = if is_silent { &silence.caps_w[..] } else { &[] };
+        if ceilings_w != orders.ceilings_w
+            && self.apply(held, &under(&orders.wanted, ceilings_w)).is_ok()
+        {
+            let what = if is_silent { "is silent, so its caps are held down" } else { "is back" };
+            tracing::warn!("wattgate {what}");
+            orders.ceilings_w = ceilings_w.to_vec();
+        }
+    }
+
+    fn answer(&self, request: Request, orders: &mut Orders) -> Result<Reply> {
         match (request, self.held.get()) {
             (Request::Hold(lease), None) => {
                 let (held, reply) = hold(&self.state_dir, &lease)?;
+                orders.wanted = vec![Setting::default(); held.devices.len()];
                 let _ = self.held.set(held);
                 Ok(reply)
             }
             (Request::Apply(settings), Some(held)) if settings.len() == held.devices.len() => {
-                self.apply(held, &settings)?;
+                self.apply(held, &under(&settings, &orders.ceilings_w))?;
+                orders.wanted = settings;
                 self.report(held, |_| ())
+            }
+            (Request::IfSilent(silence), Some(_)) => {
+                orders.if_silent = Some((silence, Instant::now()));
+                Ok(Reply::default())
             }
             (Request::Look, Some(held)) => self.report(held, Custody::look),
             _ => Err(FirmwareError::Failed("the request is out of turn".into())),

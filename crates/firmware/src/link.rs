@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{FirmwareError, Result};
-use crate::wire::{Channel, Lease, Reply, Request};
+use crate::wire::{Channel, Lease, Reply, Request, Silence};
 use crate::{Board, Lever, Outcome, Restored, Setting, Standing, journal, keeper, restore};
 
 /// Covers waking the driver, and waiting for the last owner's watchdog.
@@ -163,6 +163,11 @@ impl Link {
             return Ok(standings);
         }
         Err(self.route.lost(&std::io::ErrorKind::ConnectionReset.into()))
+    }
+
+    /// A new watchdog hears of it the next time.
+    pub fn hold_if_silent(&mut self, silence: Silence) -> Result<()> {
+        self.ask(&Request::IfSilent(silence), LOOK_DEADLINE).transpose().map(drop)
     }
 
     pub fn release(&mut self) -> Vec<Restored> {

@@ -23,6 +23,14 @@ pub(crate) struct Lease {
     pub replace_clock_lock: bool,
 }
 
+/// The highest cap for each device, once the client has been silent for `after_s`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Silence {
+    /// Empty where nothing is to change.
+    pub caps_w: Vec<Option<f64>>,
+    pub after_s: f64,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
@@ -30,6 +38,8 @@ pub(crate) enum Request {
     /// One setting for each device, all or nothing.
     Apply(Vec<Setting>),
     Look,
+    /// Stands until it is made again, which also shows that the client is awake.
+    IfSilent(Silence),
     Release,
     /// To the helper: restore what its own journal holds.
     Restore,

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 
-use crate::journal::ResumeEngine;
+use crate::journal::EngineCalls;
 use crate::{pace, watchdog};
 
 const ROLE: &str = "WATTGATE_HELPER_ROLE";
@@ -158,26 +158,46 @@ pub(crate) struct Lifeline {
     socket: UnixStream,
     /// A trainer's forked workers keep the socket open after its death, so this is watched too.
     parent: u32,
+    unread: Vec<u8>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Heard {
     Nothing,
-    Dismissal,
+    Something,
     Death,
 }
 
 impl Lifeline {
     pub fn report_ready(&mut self) {
-        // If wattgate is dead already, `listen` tells.
-        let _ = self.socket.write_all(b"!");
+        self.say(b"!");
+    }
+
+    /// If wattgate is dead already, `listen` tells.
+    pub fn say(&mut self, bytes: &[u8]) {
+        let _ = self.socket.set_write_timeout(Some(Duration::from_secs(1)));
+        let _ = self.socket.write_all(bytes);
+    }
+
+    /// The whole lines that have come, or come within `patience`. `None` once wattgate is gone.
+    pub fn lines(&mut self, patience: Duration) -> Option<Vec<Vec<u8>>> {
+        if self.listen(Some(patience)) == Heard::Death {
+            return None;
+        }
+        let mut lines: Vec<_> = self.unread.split(|byte| *byte == b'\n').map(Vec::from).collect();
+        self.unread = lines.pop().unwrap_or_default();
+        Some(lines)
     }
 
     pub fn listen(&mut self, patience: Option<Duration>) -> Heard {
         let _ = self.socket.set_read_timeout(patience);
+        let mut chunk = [0; 1 << 16];
         loop {
-            return match self.socket.read(&mut [0]).map_err(|error| error.kind()) {
-                Ok(1) => Heard::Dismissal,
+            return match self.socket.read(&mut chunk).map_err(|error| error.kind()) {
+                Ok(count @ 1..) => {
+                    self.unread.extend(&chunk[..count]);
+                    Heard::Something
+                }
                 Err(ErrorKind::Interrupted) => continue,
                 Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) if parent_id() == self.parent => {
                     Heard::Nothing
@@ -189,14 +209,14 @@ impl Lifeline {
 }
 
 /// Plays the role that this process was started for. `None` if wattgate did not start it.
-pub fn serve_as_helper(resume_engine: ResumeEngine) -> Option<io::Result<()>> {
+pub fn serve_as_helper(engine: EngineCalls) -> Option<io::Result<()>> {
     let (name, subject) = (std::env::var(ROLE).ok()?, std::env::var_os(SUBJECT)?);
     let role = Role::ALL.into_iter().find(|role| role.name() == name)?;
     let _ = std::fs::write("/proc/self/comm", name);
     Some(io::stdin().as_fd().try_clone_to_owned().and_then(|socket| {
-        let mut lifeline = Lifeline { socket: socket.into(), parent: parent_id() };
+        let mut lifeline = Lifeline { socket: socket.into(), parent: parent_id(), unread: Vec::new() };
         match role {
-            Role::Watchdog => watchdog::serve(lifeline, subject.as_ref(), resume_engine),
+            Role::Watchdog => watchdog::serve(lifeline, subject.as_ref(), engine),
             Role::Anchor => pace::anchor::serve_anchor(&subject),
             Role::Sentinel => pace::anchor::serve_sentinel(lifeline, subject.as_ref()),
             Role::Witness => {

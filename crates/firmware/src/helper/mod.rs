@@ -22,7 +22,7 @@ use wattgate_host::keeper::Peer;
 use crate::error::{FirmwareError, Result};
 use crate::link::Route;
 use crate::wire::{Channel, Lease, Reply, Request};
-use crate::{Hold, restore};
+use crate::{Hold, Setting, restore};
 
 const MOST_CLIENTS_PER_USER: usize = 64;
 const MOST_DEVICES: usize = 256;
@@ -115,16 +115,23 @@ fn attend(channel: &mut Channel, client: Peer, limits: &Limits) -> Result<()> {
     let boards = rules.iter().zip(hold.boards()).map(|(rule, board)| rule.narrow(board)).collect();
     let mut reply =
         (serial, hold.latest().map(|standings| Reply { boards, ..standing(standings) }));
+    let check = |settings: &[Setting]| {
+        let mut each = rules.iter().zip(hold.boards()).zip(settings);
+        each.try_for_each(|((rule, board), setting)| rule.check(board, setting))
+    };
     let mut farewell = None;
     while channel.answer(reply.0, reply.1).is_ok() {
         std::thread::sleep(BETWEEN_REQUESTS);
         reply = match channel.next(Some(client), Duration::MAX) {
             Some((serial, Request::Look)) => (serial, hold.look().map(standing)),
             Some((serial, Request::Apply(settings))) => {
-                let mut each = rules.iter().zip(hold.boards()).zip(&settings);
-                let allowed =
-                    each.try_for_each(|((rule, board), setting)| rule.check(board, setting));
-                (serial, allowed.and_then(|()| hold.steer(&settings)).map(standing))
+                (serial, check(&settings).and_then(|()| hold.steer(&settings)).map(standing))
+            }
+            Some((serial, Request::IfSilent(silence))) => {
+                let capped = |cap_w: &Option<f64>| Setting { cap_w: *cap_w, ..Setting::default() };
+                let allowed = check(&silence.caps_w.iter().map(capped).collect::<Vec<_>>());
+                let asked = allowed.and_then(|()| hold.hold_if_silent(silence));
+                (serial, asked.map(|()| Reply::default()))
             }
             last => {
                 farewell = last.map(|(serial, _)| serial);

@@ -24,6 +24,8 @@ use writer::Writer;
 
 /// A paced device shows its true demand only between pauses, so its highest recent draw counts.
 const PEAK_OVER_S: f64 = 1.0;
+/// The loop counts as silent after this long, or three ticks.
+const SILENCE_S: f64 = 1.5;
 const FINISH_DEADLINE: Duration = Duration::from_secs(8);
 
 /// What [`Steering`] is to do.
@@ -51,6 +53,9 @@ impl Plan {
 struct Orders {
     total_w: Option<f64>,
     ceiling_w: Option<f64>,
+    /// The caps' total for when ticks have ceased, and the silence after which they count as such.
+    if_silent: Option<(f64, f64)>,
+    ticks: u64,
     peaks_w: Vec<Option<f64>>,
     phase: Option<String>,
     is_hands_off: bool,
@@ -239,7 +244,10 @@ impl Companion for Caps {
         let peaks_w = self.peaks_w(turn);
         let is_shadow = turn.controller.as_ref().map(|controller| controller.config().shadow);
         let is_offered = turn.input.cap.is_some();
+        let silence_s = turn.controller.as_ref().map_or(0.0, |it| 3.0 * it.config().tick_s);
+        let if_silent = turn.cap_if_silent_w().map(|cap_w| (cap_w, silence_s.max(SILENCE_S)));
         self.steering.0.shared.order(|orders| {
+            (orders.if_silent, orders.ticks) = (if_silent, orders.ticks + 1);
             orders.peaks_w = peaks_w;
             orders.is_hands_off = self.is_off || is_shadow.unwrap_or(orders.is_hands_off);
             // Without a decision on the caps, they stay as the backstop.

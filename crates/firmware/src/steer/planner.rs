@@ -36,7 +36,7 @@ impl Reach {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Planner {
     base: Setting,
     /// `None` for a device whose cap cannot be steered.
@@ -133,6 +133,14 @@ impl Planner {
                 (cap_w < reach.most_w).then_some(cap_w.min(reach.most_written_w));
         }
         self.split_at_s = now_s;
+    }
+
+    /// Each device's part of `total_w`, whatever it draws; `None` where that is what was there.
+    pub fn even_shares_w(&self, total_w: f64) -> Vec<Option<f64>> {
+        let shares_w = vec![None; self.shares_w.len()];
+        let mut even = Self { shares_w, split_at_s: f64::NEG_INFINITY, ..self.clone() };
+        even.split(0.0, Some(total_w), &[]);
+        even.shares_w
     }
 
     /// A phase's cap only ever lowers the one that would be in force.

@@ -10,11 +10,14 @@ use std::time::{Duration, Instant};
 use super::planner::Planner;
 use super::{Orders, Plan, Shared};
 use crate::error::{FirmwareError, Result};
+use crate::wire::Silence;
 use crate::{Board, Firmware, Hold, Restored, Setting};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const READ_PHASE_EVERY: Duration = Duration::from_millis(10);
 const SECOND_LOOK_AFTER: Duration = Duration::from_millis(100);
+/// How often the watchdog is shown that ticks still come, while it is to act if they cease.
+const VOUCH_EVERY_S: f64 = 0.25;
 const FIRST_RETRY_S: f64 = 0.2;
 const LONGEST_RETRY_S: f64 = 30.0;
 /// One failure may be a passing one. After this many, the controller must do without the cap.
@@ -31,6 +34,9 @@ pub(super) struct Writer {
     failures: i32,
     retry_at_s: f64,
     failure: Option<FirmwareError>,
+    was_hands_off: bool,
+    /// When the watchdog was last asked to act on a silence, and at which tick.
+    vouched: Option<(f64, u64)>,
 }
 
 impl Writer {
@@ -39,9 +45,19 @@ impl Writer {
         plan.settings().try_for_each(|setting| firmware.check(&setting))?;
         let planner = Planner::new(firmware.boards(), plan.base);
         let applied = vec![Setting::default(); firmware.boards().len()];
-        let (hold, failures, retry_at_s, failure) = (None, 0, 0.0, None);
-        let mut writer =
-            Self { firmware, plan, shared, planner, hold, applied, failures, retry_at_s, failure };
+        let mut writer = Self {
+            was_hands_off: plan.is_hands_off,
+            firmware,
+            plan,
+            shared,
+            planner,
+            hold: None,
+            applied,
+            failures: 0,
+            retry_at_s: 0.0,
+            failure: None,
+            vouched: None,
+        };
         if !writer.plan.is_hands_off {
             writer.take_hold()?;
             writer.apply(writer.planner.settings(Setting::default()))?;
@@ -123,15 +139,40 @@ impl Writer {
     }
 
     fn turn(&mut self, now_s: f64, orders: &Orders) {
+        if std::mem::replace(&mut self.was_hands_off, orders.is_hands_off) != orders.is_hands_off {
+            (self.failures, self.retry_at_s) = (0, 0.0);
+        }
+        let vouched = self.vouch(now_s, orders);
         if now_s < self.retry_at_s {
             return;
         }
-        self.failure = self.follow(now_s, orders).err();
+        self.failure = self.follow(now_s, orders).and(vouched).err();
         self.failures = if self.failure.is_some() { self.failures.saturating_add(1) } else { 0 };
         if self.failure.is_some() {
             self.retry_at_s =
                 now_s + (FIRST_RETRY_S * 2f64.powi(self.failures - 1)).min(LONGEST_RETRY_S);
         }
+    }
+
+    /// Only a new tick counts, so that a loop that hangs is silent too.
+    fn vouch(&mut self, now_s: f64, orders: &Orders) -> Result<()> {
+        let Some(hold) = &self.hold else { return Ok(()) };
+        let wanted = orders.if_silent.filter(|_| self.plan.steers_cap && !orders.is_hands_off);
+        let silence = match (wanted, self.vouched) {
+            (None, None) => return Ok(()),
+            (None, Some(_)) => Silence::default(),
+            (Some(_), Some((at_s, ticks)))
+                if ticks == orders.ticks || now_s - at_s < VOUCH_EVERY_S =>
+            {
+                return Ok(());
+            }
+            (Some((total_w, after_s)), _) => {
+                Silence { caps_w: self.planner.even_shares_w(total_w), after_s }
+            }
+        };
+        hold.hold_if_silent(silence)?;
+        self.vouched = wanted.map(|_| (now_s, orders.ticks));
+        Ok(())
     }
 
     fn follow(&mut self, now_s: f64, orders: &Orders) -> Result<()> {

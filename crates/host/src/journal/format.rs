@@ -1,6 +1,7 @@
 //! The journal as it is stored.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,11 +19,24 @@ pub struct ResumeCall {
     pub body: String,
     /// Certificates to trust for an HTTPS engine, besides the system's.
     pub ca_file: Option<PathBuf>,
+    /// The setting that the call puts back, if it ends no pause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restores: Option<String>,
 }
 
 /// Makes a [`ResumeCall`] within a second or two. `Ok` means that nothing is left to do, as also
 /// when the engine is gone; after an error the call is made again.
 pub type ResumeEngine<'a> = &'a dyn Fn(&ResumeCall) -> Result<(), String>;
+
+/// How the watchdog reaches an engine, which it knows only by its [`ResumeCall`].
+#[derive(Clone, Copy)]
+pub struct EngineCalls<'a> {
+    /// As a [`ResumeEngine`].
+    pub resume: &'a (dyn Fn(&ResumeCall) -> Result<(), String> + Sync),
+    /// False if it did nothing, as when someone else has paused the engine. After an error the
+    /// engine may be paused.
+    pub pause: &'a (dyn Fn(&ResumeCall) -> Result<bool, String> + Sync),
+}
 
 /// Whose pause it is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,23 +62,41 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    /// Ends wattgate's pause, and returns whether that worked.
+    /// Ends wattgate's pause, says so, and returns whether that worked.
     pub fn undo(&self, resume_engine: ResumeEngine) -> bool {
-        let outcome = match self {
-            Self::Processes { processes } => {
-                signals::resume(processes);
-                Ok(format!("{} processes", processes.len()))
+        /// A call that wattgate sent just before it died must reach the engine first.
+        const HEAD_START: Duration = Duration::from_millis(250);
+        let paused = |what: String| ("resume", "resumed", what + ", which wattgate had left paused");
+        let (verb, done, what) = match self {
+            Self::Processes { processes } => paused(format!("{} processes", processes.len())),
+            Self::Freezer { cgroup } => paused(cgroup.display().to_string()),
+            Self::Engine(call) => {
+                std::thread::sleep(HEAD_START);
+                let changed = |it| ("put back", "put back", it + ", which wattgate had changed");
+                call.restores.clone().map_or_else(|| paused("the engine".into()), changed)
             }
-            Self::Freezer { cgroup } => freezer::thaw(cgroup)
-                .map(|()| cgroup.display().to_string())
-                .map_err(|error| format!("{}: {error}", cgroup.display())),
-            Self::Engine(call) => resume_engine(call).map(|()| "the engine".to_owned()),
         };
+        let outcome = self.resume(resume_engine);
         match &outcome {
-            Ok(what) => tracing::warn!("resumed {what}, which wattgate had left paused"),
-            Err(why) => tracing::error!("cannot resume what wattgate left paused: {why}"),
+            Ok(()) => tracing::warn!("{done} {what}"),
+            Err(why) => tracing::error!("cannot {verb} {what}: {why}"),
         }
         outcome.is_ok()
+    }
+
+    pub fn resume(&self, resume_engine: ResumeEngine) -> Result<(), String> {
+        match self {
+            Self::Processes { processes } => {
+                signals::resume(processes);
+                Ok(())
+            }
+            Self::Freezer { cgroup } => freezer::thaw(cgroup).map_err(|error| error.to_string()),
+            Self::Engine(call) => resume_engine(call),
+        }
+    }
+
+    pub fn is_a_setting(&self) -> bool {
+        matches!(self, Self::Engine(ResumeCall { restores: Some(_), .. }))
     }
 }
 

@@ -13,19 +13,19 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use thiserror::Error;
 
-use format::{Contents, Mark};
-pub(crate) use format::{Entry, MARKS};
-pub use format::{Holder, Place, ResumeCall, ResumeEngine};
-pub use repair::repair_abandoned;
+use format::Contents;
+pub(crate) use format::{Entry, MARKS, Mark};
+pub use format::{EngineCalls, Holder, Place, ResumeCall, ResumeEngine};
+pub use repair::{read_versioned, repair_abandoned};
 pub(crate) use repair::{Reader, repair_folder};
 
-use crate::helper;
-use crate::watchdog::Supervisor;
+use crate::watchdog::{SilentHold, Supervisor};
+use crate::{helper, wait};
 
 #[derive(Debug, Error)]
 pub enum JournalError {
@@ -40,6 +40,8 @@ pub enum JournalError {
     WatchdogStart(io::Error),
     #[error("the watchdog is not running, so pacing waits until it has been started again")]
     WatchdogDown,
+    #[error("the watchdog has paced in wattgate's place, and has not handed the workload back yet")]
+    NotHandedBack,
 }
 
 /// `$WATTGATE_STATE_DIR`, else `wattgate` in the XDG state folder.
@@ -104,7 +106,7 @@ impl Journal {
         Ok(Self(Arc::new(Shared { files: Mutex::new(files), watchdog })))
     }
 
-    /// A journal that only a later start would repair, for tests.
+    /// A journal that only a later start would repair.
     pub fn unwatched(state_dir: &Path) -> Result<Self, JournalError> {
         Ok(Self(Arc::new(Shared { files: Mutex::new(Files::create(state_dir)?), watchdog: None })))
     }
@@ -150,12 +152,45 @@ impl JournalEntry {
     pub fn mark(&self, holder: Holder) -> Result<(), JournalError> {
         let shared = &self.journal.0;
         let pausing = holder == Holder::Wattgate;
-        if pausing && shared.watchdog.as_ref().is_some_and(|(post, _)| !post.is_on_duty()) {
+        if pausing && self.supervisor().is_some_and(|post| !post.is_on_duty()) {
             return Err(JournalError::WatchdogDown);
+        }
+        if let Some(post) = self.supervisor() {
+            post.leave_to_trainer(self.index, holder == Holder::Trainer);
         }
         let mut files = shared.files.lock();
         let saved = if pausing { files.save() } else { Ok(()) };
         saved.and_then(|()| files.mark(self.index, holder)).map_err(|cause| files.error(cause))
+    }
+
+    /// Has the watchdog pace this entry if wattgate, though alive, stops calling this. Call it
+    /// several times a second. It writes nothing to disk, and waits only as [`Self::take_back`] does.
+    pub fn hold_if_silent(&self, hold: Option<SilentHold>) {
+        if let Some(post) = self.supervisor() {
+            post.hold_if_silent(self.index, hold);
+            let _ = self.take_back();
+        }
+    }
+
+    /// If the watchdog may be pacing, recalls it and waits until the workload runs. Gives a number
+    /// that grows with each silence, to tell whether one came between two calls.
+    pub fn take_back(&self) -> Result<u64, JournalError> {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let mut silences = None;
+        wait::until(PATIENCE, || {
+            silences = self.try_take_back();
+            silences.is_some()
+        });
+        silences.ok_or(JournalError::NotHandedBack)
+    }
+
+    /// As [`Self::take_back`], without waiting.
+    pub fn try_take_back(&self) -> Option<u64> {
+        self.supervisor().map_or(Some(0), |post| post.check_in(self.index))
+    }
+
+    fn supervisor(&self) -> Option<&Supervisor> {
+        self.journal.0.watchdog.as_ref().map(|(post, _)| post)
     }
 
     /// Takes effect on disk when the entry is next marked as wattgate's.

@@ -1,9 +1,12 @@
 //! Reading another process's journal, and undoing what it left.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
 
 use super::format::{Contents, Entry, Holder, MARKS, Mark, Place, ResumeEngine, VERSION};
 use crate::pace::freezer;
@@ -18,21 +21,31 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn open(path: &Path) -> io::Result<Self> {
         // Locks over NFS need a file that is open for writing.
-        let marks = File::options().read(true).write(true).open(path.with_extension(MARKS))?;
-        Ok(Self { path: path.to_owned(), contents: load(path)?, marks })
+        let marks = File::options().read(true).write(true).open(path.with_extension(MARKS));
+        let marks = marks.map_err(|why| io::Error::other(format!("its .{MARKS} file: {why}")))?;
+        Ok(Self { path: path.to_owned(), contents: read_versioned(path, VERSION)?, marks })
     }
 
     pub fn read(&mut self) -> Vec<(usize, Entry, Mark)> {
-        if let Ok(contents) = load(&self.path) {
+        if let Ok(contents) = read_versioned(&self.path, VERSION) {
             self.contents = contents;
         }
-        let mark = |index| {
-            let mut line = [0; Mark::BYTES];
-            self.marks.read_exact_at(&mut line, Mark::offset(index)).ok()?;
-            Mark::parse(&line)
-        };
         let entries = self.contents.entries.iter().cloned().enumerate();
-        entries.filter_map(|(index, entry)| Some((index, entry, mark(index)?))).collect()
+        entries.filter_map(|(index, entry)| Some((index, entry, self.mark(index)?))).collect()
+    }
+
+    fn mark(&self, index: usize) -> Option<Mark> {
+        let mut line = [0; Mark::BYTES];
+        self.marks.read_exact_at(&mut line, Mark::offset(index)).ok()?;
+        Mark::parse(&line)
+    }
+
+    /// Without its mark, nobody can tell an entry's pause from a trainer's.
+    fn check_marks(&self) -> io::Result<()> {
+        let unmarked = (0..self.contents.entries.len()).find(|index| self.mark(*index).is_none());
+        unmarked.map_or(Ok(()), |index| {
+            Err(io::Error::other(format!("line {} of its .{MARKS} file is damaged", index + 1)))
+        })
     }
 
     /// Takes the owner's lock if it is free, which also keeps other repairers out.
@@ -46,7 +59,7 @@ impl Reader {
             return false;
         }
         let same_pids = self.contents.place.pid_namespace == Place::here().pid_namespace;
-        let mut repaired = true;
+        let mut repaired = self.check_marks().is_ok();
         for (index, entry, mark) in self.read() {
             let within_reach = same_pids || matches!(entry, Entry::Engine(_));
             if mark.holder == Holder::Wattgate {
@@ -68,15 +81,25 @@ impl Reader {
     }
 }
 
-fn load(path: &Path) -> io::Result<Contents> {
-    let value: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
-    if value["version"] != VERSION {
-        let version = &value["version"];
-        return Err(io::Error::other(format!(
-            "it has format version {version}; start the wattgate that wrote it"
-        )));
+/// Reads one of the journal's JSON files, which must be of this format `version`.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> io::Result<T> {
+    const LARGEST_BYTES: u64 = 16 << 20;
+    let damaged = |why: &dyn Display| io::Error::other(format!("it is damaged ({why})"));
+    // A pipe that nobody writes to would never open.
+    let found = fs::metadata(path)?;
+    if !found.is_file() || found.len() > LARGEST_BYTES {
+        return Err(damaged(&"it is not a file of 16 MiB or less"));
     }
-    Ok(serde_json::from_value(value)?)
+    let bytes = fs::read(path)?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let value: serde_json::Value = serde_json::from_slice(text).map_err(|why| damaged(&why))?;
+    match value["version"].as_u64() {
+        None => Err(damaged(&"it has no version")),
+        Some(found) if found != u64::from(version) => Err(io::Error::other(format!(
+            "it has format version {found}, not {version}, so use the wattgate that wrote it"
+        ))),
+        Some(_) => serde_json::from_value(value).map_err(|why| damaged(&why)),
+    }
 }
 
 pub(super) fn remove(path: &Path) {
@@ -85,29 +108,45 @@ pub(super) fn remove(path: &Path) {
     }
 }
 
-/// Resumes whatever wattgates that died together with their watchdogs left paused.
-pub fn repair_abandoned(state_dir: &Path, resume_engine: ResumeEngine) {
-    if let (true, Ok(folder)) = (state_dir.exists(), super::private_folder(state_dir)) {
-        repair_folder(&folder, resume_engine);
+/// Resumes whatever wattgates that died together with their watchdogs left paused. Returns false,
+/// and logs why, if a journal could not be read or what it names could not be resumed.
+pub fn repair_abandoned(state_dir: &Path, resume_engine: ResumeEngine) -> bool {
+    match state_dir.exists().then(|| super::private_folder(state_dir)) {
+        Some(Ok(folder)) => repair_folder(&folder, resume_engine),
+        _ => true,
     }
 }
 
-pub(crate) fn repair_folder(folder: &Path, resume_engine: ResumeEngine) {
-    let here = Place::here();
+pub(crate) fn repair_folder(folder: &Path, resume_engine: ResumeEngine) -> bool {
+    let (here, mut is_sound) = (Place::here(), true);
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in paths.filter(|path| path.extension().is_some_and(|found| found == "json")) {
-        match Reader::open(&path) {
-            Ok(mut journal) if journal.contents.place.boot_id == here.boot_id => {
-                journal.repair_once_abandoned(resume_engine);
+        let outcome = Reader::open(&path).and_then(|mut journal| {
+            let Place { boot_id, host, .. } = &journal.contents.place;
+            let (is_this_boot, is_this_host) = (*boot_id == here.boot_id, *host == here.host);
+            // Another machine's lock must not be touched.
+            if !(is_this_boot || is_this_host) || !journal.is_abandoned() {
+                return Ok(true);
             }
-            Ok(journal) if journal.contents.place.host == here.host => {
-                if journal.is_abandoned() {
-                    remove(&path);
-                }
+            if !is_this_boot {
+                remove(&path);
+                return Ok(true);
             }
-            Ok(_another_machine) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => tracing::warn!("cannot read the journal {}: {error}", path.display()),
-        }
+            let is_repaired = journal.repair_once_abandoned(resume_engine);
+            journal.check_marks().map(|()| is_repaired)
+        });
+        is_sound &= match outcome {
+            Ok(is_repaired) => is_repaired,
+            // Its owner has just removed it.
+            Err(_) if !path.exists() => true,
+            Err(error) => {
+                tracing::error!(
+                    "cannot read the journal {}: {error}. If a workload is still paused, resume it by hand (`kill -CONT`, or the engine's resume route); then delete the file",
+                    path.display()
+                );
+                false
+            }
+        };
     }
+    is_sound
 }

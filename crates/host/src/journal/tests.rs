@@ -4,7 +4,7 @@ use super::*;
 
 fn call() -> ResumeCall {
     let url = "http://127.0.0.1:1/resume".to_owned();
-    ResumeCall { url, headers: Vec::new(), body: String::new(), ca_file: None }
+    ResumeCall { url, headers: Vec::new(), body: String::new(), ca_file: None, restores: None }
 }
 
 /// Leaves a journal whose engine is paused by wattgate, and returns its path.
@@ -74,6 +74,24 @@ fn journals_of_other_machines_and_newer_formats_are_left_alone() {
     edit(&rebooted, |journal| journal["place"]["boot_id"] = "earlier".into());
     assert_eq!(calls_made_by_repair(state.path(), Ok(())), 0);
     assert_eq!([elsewhere, newer, rebooted].map(|path| path.exists()), [true, true, false]);
+}
+
+#[test]
+fn a_damaged_journal_is_reported_and_kept_and_nothing_is_resumed_on_a_guess() {
+    let damages: [fn(&Path); 5] = [
+        |path| fs::write(path, "").unwrap(),
+        |path| fs::write(path, "[1]").unwrap(),
+        |path| edit(path, |journal| journal["entries"][0]["url"] = 7.into()),
+        |path| fs::write(path.with_extension(MARKS), [0; 32]).unwrap(),
+        |path| fs::remove_file(path.with_extension(MARKS)).unwrap(),
+    ];
+    for damage in damages {
+        let state = tempfile::tempdir().unwrap();
+        let path = abandon(state.path());
+        damage(&path);
+        assert!(!repair_abandoned(state.path(), &|_| panic!("a call was made")));
+        assert!(path.exists());
+    }
 }
 
 #[test]

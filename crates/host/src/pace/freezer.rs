@@ -52,7 +52,7 @@ impl Freezer {
     }
 
     pub fn freeze(&self) -> io::Result<()> {
-        fs::write(self.cgroup.join("cgroup.freeze"), "1")
+        freeze(&self.cgroup)
     }
 
     pub fn thaw(&self) -> io::Result<()> {
@@ -74,6 +74,10 @@ impl Drop for Freezer {
 fn is_ours(cgroup: &Path) -> bool {
     cgroup.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
         && cgroup.exists()
+}
+
+pub(crate) fn freeze(cgroup: &Path) -> io::Result<()> {
+    fs::write(cgroup.join("cgroup.freeze"), "1")
 }
 
 pub(crate) fn thaw(cgroup: &Path) -> io::Result<()> {

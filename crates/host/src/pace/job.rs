@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
+
 use super::anchor::Anchor;
 use super::freezer::Freezer;
 use super::tree::Tree;
@@ -22,11 +24,13 @@ pub(crate) struct Job {
     /// Signals are used unless there is a freezer.
     freezer: Option<Freezer>,
     stopped: Vec<ProcessId>,
+    /// The watchdog may have stopped them too, which would look like someone else's wish.
+    is_stopped_twice: bool,
     /// The exposed groups for which the way of pausing was last chosen.
     assessed: Option<BTreeSet<i32>>,
     anchors: BTreeMap<i32, Anchor>,
     warned_of_permission: bool,
-    entry: JournalEntry,
+    pub(super) entry: JournalEntry,
     journal: Journal,
     _claim: Claim,
 }
@@ -44,6 +48,7 @@ impl Job {
             paused: false,
             freezer: None,
             stopped: Vec::new(),
+            is_stopped_twice: false,
             assessed: None,
             anchors: BTreeMap::new(),
             warned_of_permission: false,
@@ -75,6 +80,7 @@ impl Job {
         if self.paused {
             return Ok(());
         }
+        let silences = self.entry.take_back()?;
         self.track(Duration::ZERO);
         if self.tree.members().is_empty() {
             return Err(PaceError::Exited(self.pid()));
@@ -87,6 +93,7 @@ impl Job {
                 .and_then(|()| freezer.freeze().map_err(PaceError::Freezer)),
             None => self.stop_by_signal(),
         };
+        self.is_stopped_twice = self.entry.take_back().ok() != Some(silences);
         outcome.inspect_err(|_| drop(self.resume()))
     }
 
@@ -94,7 +101,14 @@ impl Job {
         if !self.paused {
             return Ok(());
         }
-        signals::resume(&std::mem::take(&mut self.stopped));
+        let stopped = std::mem::take(&mut self.stopped);
+        if self.is_stopped_twice {
+            for id in stopped.iter().rev() {
+ let _ = id.signal(Signal::SIGCONT);
+}
+        } else {
+            signals::resume(&stopped);
+        }
         self.freezer.as_ref().map_or(Ok(()), Freezer::thaw).map_err(PaceError::Freezer)?;
         self.paused = false;
         Ok(self.entry.mark(Holder::Nobody)?)
@@ -171,7 +185,7 @@ impl Job {
         let entry = Entry::Freezer { cgroup: cgroup.clone() };
         let entry = self.journal.add(entry).map_err(io::Error::other)?;
         self.freezer = Some(Freezer::create(cgroup, &mut self.tree)?);
-        self.entry = entry;
+        std::mem::replace(&mut self.entry, entry).hold_if_silent(None);
         self.anchors.clear();
         Ok(())
     }

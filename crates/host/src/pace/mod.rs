@@ -17,10 +17,11 @@ use parking_lot::Mutex;
 
 pub use error::PaceError;
 pub(crate) use job::Job;
+pub(crate) use tree::Tree;
 pub use vetting::vet_command;
 
 use crate::journal::Journal;
-use crate::wait;
+use crate::{SilentHold, wait};
 
 /// Pauses a process tree, under the journal's watchdog. Dropping it resumes the tree.
 #[derive(Debug)]
@@ -60,6 +61,11 @@ impl ProcessPauser {
 
     pub fn resume(&self) -> Result<(), PaceError> {
         self.0.lock().resume()
+    }
+
+    /// See [`JournalEntry::hold_if_silent`](crate::JournalEntry::hold_if_silent).
+    pub fn hold_if_silent(&self, hold: Option<SilentHold>) {
+        self.0.lock().entry.hold_if_silent(hold);
     }
 
     /// Pauses briefly a few times, and returns the median seconds until every thread had stopped.

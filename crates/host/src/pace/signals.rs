@@ -16,7 +16,7 @@ const PARENT_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Stops `processes`, which come parents first, and adds each to `stopped`. Returns those that we
 /// may not signal.
-pub(super) fn stop(processes: &[Process], stopped: &mut Vec<ProcessId>) -> Vec<ProcessId> {
+pub(crate) fn stop(processes: &[Process], stopped: &mut Vec<ProcessId>) -> Vec<ProcessId> {
     let (mut forbidden, mut spared) = (Vec::new(), Vec::new());
     for process in processes {
         let parent = stopped.iter().find(|parent| parent.pid == process.parent);

@@ -6,7 +6,7 @@ use crate::procfs::{self, Process, ProcessId};
 
 /// A process and all that it starts. A member stays one when it is re-parented or changes group.
 #[derive(Debug)]
-pub(super) struct Tree {
+pub(crate) struct Tree {
     root: ProcessId,
     /// An environment string that only this job's processes inherit.
     birthmark: Option<String>,
@@ -21,9 +21,17 @@ pub(super) struct Tree {
 
 impl Tree {
     pub fn new(root: Process, birthmark: Option<String>) -> Self {
+        Self::grown(root.id, vec![root], birthmark)
+    }
+
+    /// From members that were known earlier, parents first. `None` without any.
+    pub fn of(known: &[ProcessId]) -> Option<Self> {
+        Some(Self::grown(*known.first()?, known.iter().filter_map(|id| id.look()).collect(), None))
+    }
+
+    fn grown(root: ProcessId, members: Vec<Process>, birthmark: Option<String>) -> Self {
         let (founded, judged) = Default::default();
-        let mut tree =
-            Self { root: root.id, birthmark, members: vec![root], founded, judged, last_pid: None };
+        let mut tree = Self { root, birthmark, members, founded, judged, last_pid: None };
         tree.refresh();
         tree
     }

@@ -1,9 +1,18 @@
 //! When to pause and resume so that a workload runs for a given share of the time.
 
+mod seat;
+
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
+
+pub use seat::Seat;
+
+const PERIODS_S: [f64; 4] = [0.072, 0.138, 0.162, 0.262];
+/// Even with its jitter, a pause must end before the watchdog takes it for a stuck one.
+const LONGEST_PERIOD_S: f64 = 2.4;
+const FEWEST_PERIODS: f64 = 2.0;
 
 /// The pacing lever, as found when it was tried.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -30,10 +39,6 @@ pub struct WindowTooShort {
 /// glimpses sample the whole cycle.
 pub fn period_for(window_s: f64, delay_s: f64) -> Result<f64, WindowTooShort> {
     const DELAYS_PER_PERIOD: f64 = 4.0;
-    const PERIODS_S: [f64; 4] = [0.072, 0.138, 0.162, 0.262];
-    /// Even with its jitter, a pause must end before the watchdog takes it for a stuck one.
-    const LONGEST_PERIOD_S: f64 = 2.4;
-    const FEWEST_PERIODS: f64 = 2.0;
     let shortest_s = DELAYS_PER_PERIOD * delay_s;
     let shortest_window_s = FEWEST_PERIODS * shortest_s;
     if window_s < shortest_window_s {
@@ -45,6 +50,14 @@ pub fn period_for(window_s: f64, delay_s: f64) -> Result<f64, WindowTooShort> {
         .into_iter()
         .find(|period_s| *period_s >= wanted_s)
         .unwrap_or(shortest_s.min(LONGEST_PERIOD_S)))
+}
+
+/// Only members with the very same period can take turns, and one that follows from a measured
+/// delay is like no other. This rounds it up to one of a few, if the window allows.
+pub fn shared_period_s(period_s: f64, window_s: f64) -> f64 {
+    let mut periods_s = PERIODS_S.into_iter().chain([0.438, 0.662, 1.062, 1.638, LONGEST_PERIOD_S]);
+    let shared_s = periods_s.find(|shared_s| *shared_s >= period_s);
+    shared_s.filter(|shared_s| FEWEST_PERIODS * shared_s <= window_s).unwrap_or(period_s)
 }
 
 /// What the workload should be doing, and when to ask again.
@@ -65,6 +78,8 @@ pub struct Metronome {
     last: Option<(f64, f64)>,
     /// Running time ahead of the duty's share.
     lead_s: f64,
+    /// With how far the wall clock is ahead of the caller's.
+    seat: Option<(Seat, f64)>,
 }
 
 impl Metronome {
@@ -72,10 +87,21 @@ impl Metronome {
     const JITTER: f64 = 0.15;
     /// A shorter pause costs its overhead and saves nothing.
     const SHORTEST_PHASE_S: f64 = 0.004;
+    /// A phase is cut to no less than this share of its length, to get back to a seat.
+    const LEAST_SWING: f64 = 0.2;
 
     pub fn new(period_s: f64, seed: u64) -> Self {
         let rng = ChaCha8Rng::seed_from_u64(seed);
-        Self { period_s, this_period_s: period_s, rng, paused: false, last: None, lead_s: 0.0 }
+        let (last, seat) = (None, None);
+        Self { period_s, this_period_s: period_s, rng, paused: false, last, lead_s: 0.0, seat }
+    }
+
+    /// Moves the pauses to a seat on the wall clock, which is `wall_ahead_s` ahead of `now_s`.
+    ///
+    /// The account of time keeps the last word: the wall clock only picks a moment within bounds
+    /// that the jitter has anyway. So a wrong one cannot bend the duty or lengthen a pause.
+    pub fn interleave(&mut self, seat: Option<Seat>, wall_ahead_s: f64) {
+        self.seat = seat.zip(Some(wall_ahead_s).filter(|ahead_s| ahead_s.is_finite()));
     }
 
     /// Call at the last beat's `until_s`, or sooner with a new duty.
@@ -90,14 +116,14 @@ impl Metronome {
             (self.paused, self.lead_s) = (false, 0.0);
             return Beat { paused: false, until_s: now_s + self.period_s };
         }
-        if self.left_s(duty) < 1e-4 {
+        if self.left_s(now_s, duty) < 1e-4 {
             self.paused = !self.paused;
             if !self.paused {
                 let jitter = self.rng.random_range(-Self::JITTER..Self::JITTER);
                 self.this_period_s = self.period_s * (1.0 + jitter);
             }
         }
-        Beat { paused: self.paused, until_s: now_s + self.left_s(duty).max(1e-3) }
+        Beat { paused: self.paused, until_s: now_s + self.left_s(now_s, duty).max(1e-3) }
     }
 
     /// Says that the last beat's pause or resume took effect only at `now_s`.
@@ -107,8 +133,23 @@ impl Metronome {
         self.beat(now_s, duty)
     }
 
-    fn left_s(&self, duty: f64) -> f64 {
-        let phase_s = (duty.min(1.0 - duty) * self.this_period_s).max(Self::SHORTEST_PHASE_S);
+    fn left_s(&self, now_s: f64, duty: f64) -> f64 {
+        let is_every_period = duty.min(1.0 - duty) * self.period_s >= Self::SHORTEST_PHASE_S;
+        let Some((seat, wall_ahead_s)) = self.seat.filter(|_| is_every_period) else {
+            return self.left_of_period_s(self.this_period_s, duty);
+        };
+        let left_s = |share: f64| self.left_of_period_s(share * self.period_s, duty);
+        let wall_s = now_s + wall_ahead_s;
+        let after_middle = (1.0 - duty) * if self.paused { 0.5 } else { -0.5 };
+        let seated = seat.nearest((wall_s + left_s(1.0)) / self.period_s, after_middle);
+        (seated * self.period_s - wall_s)
+            .max(left_s(Self::LEAST_SWING))
+            .min(left_s(1.0 + Self::JITTER))
+    }
+
+    /// Until the account has swung as far as it does in a period of this length.
+    fn left_of_period_s(&self, period_s: f64, duty: f64) -> f64 {
+        let phase_s = (duty.min(1.0 - duty) * period_s).max(Self::SHORTEST_PHASE_S);
         let half_swing_s = 0.5 * phase_s * duty.max(1.0 - duty);
         if self.paused {
             (self.lead_s + half_swing_s) / duty
@@ -119,44 +160,4 @@ impl Metronome {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The share of a minute spent running, and the number of pauses.
-    fn play(duty: f64, late_s: f64) -> (f64, u32) {
-        let mut metronome = Metronome::new(0.1, 1);
-        let (mut now_s, mut ran_s, mut pauses) = (0.0, 0.0, 0);
-        while now_s < 60.0 {
-            let beat = metronome.beat(now_s, duty);
-            let next_s = beat.until_s + late_s;
-            if beat.paused {
-                pauses += 1;
-            } else {
-                ran_s += next_s - now_s;
-            }
-            now_s = next_s;
-        }
-        (ran_s / now_s, pauses)
-    }
-
-    #[test]
-    fn keeps_the_duty_and_the_period() {
-        for duty in [0.1, 0.4, 0.7, 0.95] {
-            let (share, pauses) = play(duty, 0.0);
-            assert!((share - duty).abs() < 0.002, "{duty}: {share}");
-            assert!((570..630).contains(&pauses), "{duty}: {pauses}");
-        }
-        assert_eq!(play(1.0, 0.0), (1.0, 0));
-    }
-
-    #[test]
-    fn late_wake_ups_do_not_bend_the_duty() {
-        assert!((play(0.8, 0.015).0 - 0.8).abs() < 0.005);
-    }
-
-    #[test]
-    fn a_slow_pause_lengthens_the_period_or_is_refused() {
-        assert_eq!(period_for(5.0, 0.1), Ok(0.4));
-        assert!(period_for(0.5, 0.1).is_err());
-    }
-}
+mod tests;

@@ -1,66 +1,29 @@
-//! The process that resumes the workload when wattgate cannot, and the thread that keeps it alive.
+//! The thread that keeps a watchdog alive, and wattgate's end of the line to it.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
-use crate::helper::{Heard, Helper, Lifeline, Role};
-use crate::journal::{self, Holder, Reader, ResumeEngine};
+use super::vigil::{Vigil, Word};
+use super::{GLANCE, LOOK_EVERY, SilentHold};
+use crate::helper::{Helper, Role};
+use crate::journal;
 use crate::procfs::{Process, ProcessId};
 use crate::wait;
-
-/// A pause that lasts this long means that wattgate is stopped or hung.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(200);
-/// How long to keep calling an engine that does not answer, before leaving it to a later start.
-const KEEP_TRYING: Duration = Duration::from_secs(30);
-
-pub(crate) fn serve(mut lifeline: Lifeline, path: &Path, engine: ResumeEngine) -> io::Result<()> {
-    let mut journal = Reader::open(path)?;
-    if let Some(folder) = path.parent() {
-        journal::repair_folder(folder, engine);
-    }
-    lifeline.report_ready();
-
-    // For each entry: the pause last seen, and since when unless it has been undone.
-    let mut seen: HashMap<usize, (u64, Option<Instant>)> = HashMap::new();
-    while lifeline.listen(Some(LOOK_EVERY)) == Heard::Nothing {
-        for (index, entry, mark) in journal.read() {
-            let (serial, since) = seen.entry(index).or_insert((mark.serial, Some(Instant::now())));
-            if *serial != mark.serial {
-                (*serial, *since) = (mark.serial, Some(Instant::now()));
-            }
-            let overdue = since.is_some_and(|since| since.elapsed() >= LONGEST_PAUSE);
-            if mark.holder == Holder::Wattgate && overdue {
-                tracing::warn!("the wattgate behind {} is stuck in a pause", path.display());
-                *since = since.filter(|_| !entry.undo(engine));
-            }
-        }
-    }
-    // A dying process closes its socket a moment before it lets go of its lock.
-    wait::until(LOOK_EVERY, || journal.is_abandoned());
-    wait::until(KEEP_TRYING, || {
-        let repaired = journal.repair_once_abandoned(engine);
-        if !repaired {
-            std::thread::sleep(LOOK_EVERY);
-        }
-        repaired
-    });
-    Ok(())
-}
 
 #[derive(Debug, Default)]
 struct Post {
     on_duty: Option<(ProcessId, UnixStream)>,
     closing: bool,
+    vigils: HashMap<usize, Vigil>,
 }
 
 /// Keeps a watchdog on one journal until dropped.
@@ -85,6 +48,8 @@ impl Supervisor {
             if post.closing {
                 helper.socket.shutdown(Shutdown::Both)?;
             }
+            helper.socket.set_write_timeout(Some(GLANCE))?;
+            post.vigils.values_mut().for_each(Vigil::begin_again);
             post.on_duty = Some((process.id, helper.socket.try_clone()?));
             io::Result::Ok(helper)
         };
@@ -95,7 +60,10 @@ impl Supervisor {
                 if let Some(mut helper) = helper.take() {
                     // The socket ends when the watchdog does, or when it is dismissed.
                     let _ = helper.socket.set_read_timeout(None);
-                    let _ = helper.socket.read_to_end(&mut Vec::new());
+                    let lines = BufReader::new(&helper.socket).lines().map_while(Result::ok);
+                    for word in lines.filter_map(|line| serde_json::from_str::<Word>(&line).ok()) {
+                        shared.lock().vigils.entry(word.entry).or_default().answered = word.serial;
+                    }
                     shared.lock().on_duty = None;
                     wait::until(LOOK_EVERY, || !matches!(helper.process.try_wait(), Ok(None)));
                 }
@@ -105,11 +73,30 @@ impl Supervisor {
                 helper = enlist().ok();
                 match helper {
                     Some(_) => tracing::warn!("the watchdog died, and has been started again"),
-                    None => drop(wait::until(Duration::from_secs(1), || shared.lock().closing)),
+                    None => {
+                        shared.lock().vigils.values_mut().for_each(Vigil::begin_again);
+                        wait::until(Duration::from_secs(1), || shared.lock().closing);
+                    }
                 }
             }
         })?;
         Ok(Self { post, thread: Some(thread) })
+    }
+
+    pub fn hold_if_silent(&self, entry: usize, hold: Option<SilentHold>) {
+        self.post.lock().vigils.entry(entry).or_default().wanted = hold;
+    }
+
+    pub fn leave_to_trainer(&self, entry: usize, is_trainers: bool) {
+        self.post.lock().vigils.entry(entry).or_default().is_trainers = is_trainers;
+    }
+
+    /// See [`Vigil::check_in`].
+    pub fn check_in(&self, entry: usize) -> Option<u64> {
+        let Post { on_duty, vigils, .. } = &mut *self.post.lock();
+        vigils.entry(entry).or_default().check_in(entry, |word| {
+            on_duty.as_mut().is_some_and(|(_, socket)| socket.write_all(&word.line()).is_ok())
+        })
     }
 
     /// Whether a watchdog could act now. One that has been stopped is replaced.
