@@ -1,50 +1,79 @@
-//! What must hold of any input: it is refused, or it gives a trace that keeps the type's promises.
+//! What the targets share.
 
-use std::collections::HashSet;
+#[cfg(feature = "logs")]
+pub mod logs;
 
-use jiff::tz::TimeZone;
-use wattgate_analysis::Options;
-use wattgate_logs::{ReadOptions, Side, Trace, read_from};
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
-/// One with daylight saving.
-pub fn zone() -> Option<TimeZone> {
-    TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").ok()
+const ODD_NUMBERS: [&str; 20] = [
+    "0",
+    "1",
+    "2",
+    "7",
+    "-1",
+    "0.0",
+    "-0.0",
+    "0.5",
+    "0.999999999",
+    "1e-9",
+    "1e-320",
+    "1e9",
+    "1e308",
+    "-1e308",
+    "nan",
+    "inf",
+    "null",
+    "65536",
+    "4294967295",
+    "18446744073709551615",
+];
+
+/// Writes `bytes` for a reader that takes only files. Each name has one file for the whole run.
+pub fn file_of(name: &str, bytes: &[u8]) -> PathBuf {
+    static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
+    let path = FOLDER.path().join(name);
+    std::fs::write(&path, bytes).unwrap();
+    path
 }
 
-/// The bits of `flags` choose among the overrides.
-pub fn read(log: &[u8], flags: u8) -> Option<Trace> {
-    let options = ReadOptions {
-        interval_s: (flags & 1 != 0).then_some(0.5),
-        device_count: (flags & 6 == 6).then_some(3),
-        timezone: (flags & 8 != 0).then(zone).flatten(),
-        power_columns: if flags & 48 == 48 { vec!["2".into()] } else { Vec::new() },
-        ..ReadOptions::default()
-    };
-    let trace = read_from(log, "fuzz", &options).ok()?;
-    assert!(trace.counted().next().is_some());
-    let ids: HashSet<_> = trace.devices.iter().map(|device| &device.info.id).collect();
-    assert_eq!(ids.len(), trace.devices.len());
-    for device in &trace.devices {
-        assert!(!device.power.is_empty());
-        assert!(device.power.iter().all(|sample| sample.value >= 0.0 && sample.t_s >= 0.0));
-        let sides = [Side::Energy, Side::Utilization, Side::Temperature, Side::Throttle];
-        for series in
-            sides.iter().filter_map(|&side| device.side(side)).chain([&device.power, &trace.tokens])
-        {
-            assert_eq!(series.iter().count(), series.len());
-            assert!(series.iter().all(|sample| sample.value.is_finite()));
-            assert!(series.iter().map(|sample| sample.t_s).is_sorted());
-        }
+/// The text of a file of settings, as the binary decodes it.
+pub fn text_of(bytes: &[u8]) -> Option<String> {
+    wattgate_text::decode(bytes).ok()
+}
+
+/// A refusal must say something.
+pub fn accepted<T, E: std::fmt::Display>(result: Result<T, E>) -> Option<T> {
+    result.map_err(|error| assert!(!error.to_string().trim().is_empty())).ok()
+}
+
+/// A mutator for TOML and JSON, whose syntax most changes of bytes break. Half the time it swaps a
+/// number for an odd one, and so reaches the checks behind the parser.
+pub fn swap_a_number(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
+    let is_start = |at: &usize| data[*at].is_ascii_digit() && b" :[,\"'@".contains(&data[at - 1]);
+    let starts: Vec<usize> = (1..size).filter(is_start).collect();
+    let seed = seed.wrapping_mul(2_654_435_761) as usize >> 4;
+    if starts.is_empty() || seed & 1 == 0 {
+        return libfuzzer_sys::fuzzer_mutate(data, size, max_size);
     }
-    Some(trace)
+    let odd = ODD_NUMBERS[seed / 2 % ODD_NUMBERS.len()].as_bytes();
+    let start = starts[seed / 2 / ODD_NUMBERS.len() % starts.len()];
+    let digits = data[start..size].iter().take_while(|byte| b"0123456789.e".contains(byte)).count();
+    let new_size = size - digits + odd.len();
+    if new_size > max_size {
+        return libfuzzer_sys::fuzzer_mutate(data, size, max_size);
+    }
+    data.copy_within(start + digits..size, start + odd.len());
+    data[start..start + odd.len()].copy_from_slice(odd);
+    new_size
 }
 
-/// Every figure of a trace is a number, and can be shown.
-pub fn analyze(trace: &Trace) {
-    let options = Options { budgets: vec!["300W@2s".parse().unwrap()], ..Options::default() };
-    let analysis = wattgate_analysis::analyze(trace, &options, &|_| {}).unwrap();
-    let figures = [analysis.duration_s, analysis.energy_j, analysis.mean_w, analysis.peak_w];
-    assert!(figures.into_iter().flatten().all(f64::is_finite));
-    assert!(analysis.budgets[0].violation_share.is_none_or(|share| (0.0..=1.0).contains(&share)));
-    assert!(!analysis.to_string().contains("NaN"));
+/// Makes [`swap_a_number`] the target's mutator.
+#[macro_export]
+macro_rules! with_odd_numbers {
+    () => {
+        libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+            $crate::swap_a_number(data, size, max_size, seed)
+        });
+    };
 }
