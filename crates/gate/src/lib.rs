@@ -37,7 +37,7 @@ pub use config::{GateConfig, GateError};
 pub use engine_cap::EngineCap;
 pub use gate::Gate;
 pub use latency::{ClassLatency, Latencies};
-pub use pacing::{API_KEY_VARIABLE, Engine, engine_pauser, resume_engine};
+pub use pacing::{API_KEY_VARIABLE, Engine, engine_pauser, pause_engine, resume_engine};
 pub use priority::parse_priority;
 pub use split::Dialect;
 pub use traffic::Traffic;

@@ -214,7 +214,8 @@ pub fn serve_as_helper(engine: EngineCalls) -> Option<io::Result<()>> {
     let role = Role::ALL.into_iter().find(|role| role.name() == name)?;
     let _ = std::fs::write("/proc/self/comm", name);
     Some(io::stdin().as_fd().try_clone_to_owned().and_then(|socket| {
-        let mut lifeline = Lifeline { socket: socket.into(), parent: parent_id(), unread: Vec::new() };
+        let mut lifeline =
+            Lifeline { socket: socket.into(), parent: parent_id(), unread: Vec::new() };
         match role {
             Role::Watchdog => watchdog::serve(lifeline, subject.as_ref(), engine),
             Role::Anchor => pace::anchor::serve_anchor(&subject),

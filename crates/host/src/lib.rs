@@ -15,8 +15,8 @@ pub use child::{ChildCommand, ChildStdout, SpawnError, defer_ending_signals};
 pub use claim::Claim;
 pub use helper::{Launcher, own_command, serve_as_helper};
 pub use journal::{
-    EngineCalls, Holder, Journal, JournalEntry, JournalError, Place, ResumeCall, ResumeEngine, private_folder,
-    read_versioned, repair_abandoned, state_dir,
+    EngineCalls, Holder, Journal, JournalEntry, JournalError, Place, ResumeCall, ResumeEngine,
+    private_folder, read_versioned, repair_abandoned, state_dir,
 };
 pub use pace::{PaceError, ProcessPauser, vet_command};
 pub use watchdog::SilentHold;

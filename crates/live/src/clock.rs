@@ -1,10 +1,10 @@
 //! The run's monotonic clock, and bounded waits for the loop's threads.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use parking_lot::{Condvar, Mutex};
 
-/// Seconds since the start of the run. The wall clock never enters.
+/// Seconds since the start of the run. The wall clock enters only to interleave pauses.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Clock(Instant);
 
@@ -15,6 +15,12 @@ impl Clock {
 
     pub(crate) fn now_s(self) -> f64 {
         self.0.elapsed().as_secs_f64()
+    }
+
+    /// Seconds from the epoch to the start of the run, by what the wall clock says now.
+    pub(crate) fn wall_ahead_s(self) -> f64 {
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        wall.as_secs_f64() - self.now_s()
     }
 
     pub(crate) fn instant(self, at_s: f64) -> Instant {

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
+use wattgate_control::pacing::Seat;
 use wattgate_control::{Budget, Controller, Decision, Input};
 use wattgate_record::{EventKind, Recorder, Sample};
 
@@ -69,6 +70,29 @@ impl Turn<'_> {
         if let Some(asks) = &mut self.asks {
             asks.is_waiting = true;
         }
+    }
+
+    /// Takes turns at pausing with the other `slots`, by the wall clock. Call it in `before`, on
+    /// every tick for as long as it applies. Only members with the same period cancel each other.
+    pub fn interleave(&mut self, slot: u32, slots: u32) {
+        if let Some(asks) = &mut self.asks {
+            asks.seat = Seat::new(slot, slots);
+        }
+    }
+
+    /// If the loop freezes or hangs, the workload is paced at `duty`, and steered caps add up to no
+    /// more than `cap_w`. Call it in `before`, on every tick for as long as it applies. It does
+    /// nothing in shadow, and no pacing before that is proven, when `input.pacing` is set.
+    pub fn hold_if_silent(&mut self, duty: f64, cap_w: Option<f64>) {
+        if let Some(asks) = &mut self.asks {
+            asks.duty_if_silent = (duty < 1.0).then(|| duty.max(0.0));
+            asks.cap_if_silent_w = cap_w.filter(|watts| watts.is_finite());
+        }
+    }
+
+    /// In `after`, what [`Turn::hold_if_silent`] has asked of the caps on this tick.
+    pub fn cap_if_silent_w(&self) -> Option<f64> {
+        self.asks.as_ref()?.cap_if_silent_w
     }
 
     /// As [`Monitor::steer`]. From `before`, the change takes effect on this tick.

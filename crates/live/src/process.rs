@@ -2,7 +2,7 @@
 
 use wattgate_host::{PaceError, ProcessPauser};
 
-use crate::{Pausable, PauseError};
+use crate::{Pausable, PauseError, SilentHold};
 
 impl From<PaceError> for PauseError {
     fn from(error: PaceError) -> Self {
@@ -22,5 +22,9 @@ impl Pausable for ProcessPauser {
 
     fn resume(&mut self) -> Result<(), PauseError> {
         Ok(ProcessPauser::resume(self)?)
+    }
+
+    fn hold_if_silent(&mut self, hold: Option<SilentHold>) {
+        ProcessPauser::hold_if_silent(self, hold);
     }
 }

@@ -1,5 +1,8 @@
 //! What an operator may change while the loop runs.
 
+use std::fmt;
+use std::sync::Arc;
+
 use serde_json::json;
 use thiserror::Error;
 use wattgate_control::{Budget, Config, ConfigError, Controller};
@@ -42,6 +45,19 @@ pub enum SteerError {
     MustEnforce,
     #[error("too many changes are waiting; try again in a moment")]
     Busy,
+    #[error("this run stays in shadow: {0}")]
+    CannotEnforce(String),
+}
+
+/// Takes what enforcing needs and shadow does without, such as the claim on an engine. It is
+/// called whenever shadow is to end, and its error refuses that.
+#[derive(Clone)]
+pub struct BeforeEnforcing(pub Arc<dyn Fn() -> Result<(), String> + Send + Sync>);
+
+impl fmt::Debug for BeforeEnforcing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("BeforeEnforcing")
+    }
 }
 
 /// Checks changes as they come, and keeps them for the next tick.
@@ -49,6 +65,7 @@ pub enum SteerError {
 pub(crate) struct Remote {
     rules: Option<Rules>,
     waiting: Vec<(Steer, String)>,
+    pub(crate) before_enforcing: Option<BeforeEnforcing>,
 }
 
 #[derive(Debug)]
@@ -60,13 +77,17 @@ struct Rules {
 
 impl Remote {
     pub(crate) fn new(config: Config, is_off: bool, granted: Option<Granted>) -> Self {
-        Self { rules: Some(Rules { config, is_off, granted }), waiting: Vec::new() }
+        Self { rules: Some(Rules { config, is_off, granted }), ..Self::default() }
     }
 
     pub(crate) fn ask(&mut self, steer: Steer, by: &str) -> Result<(), SteerError> {
         self.rules.as_ref().ok_or(SteerError::NoControl)?.check(steer)?;
         if self.waiting.len() >= MOST_WAITING {
             return Err(SteerError::Busy);
+        }
+        if let (Steer::Shadow(false), Some(BeforeEnforcing(take))) = (steer, &self.before_enforcing)
+        {
+            take().map_err(SteerError::CannotEnforce)?;
         }
         self.waiting.push((steer, by.to_owned()));
         Ok(())

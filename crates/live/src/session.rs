@@ -21,7 +21,7 @@ use crate::ledger::Ledger;
 use crate::other_meter::OtherMeter;
 use crate::pacer::{self, HandsOff, Link, Plan};
 use crate::poller::{Pollers, Purpose};
-use crate::remote::Remote;
+use crate::remote::{BeforeEnforcing, Remote};
 use crate::steering::Steering;
 use crate::tick::Ticker;
 use crate::{Monitor, PacingState, Pausable, Status, Summary, Workload, conditions, scopes};
@@ -60,16 +60,21 @@ pub struct Control {
     /// For the jitter of the pacing period.
     pub seed: u64,
     pub granted: Option<Granted>,
+    pub before_enforcing: Option<BeforeEnforcing>,
 }
 
 impl Control {
     /// With no lever yet.
     pub fn new(controller: Controller, policy: PolicySpec) -> Self {
-        Self { controller, policy, workload: None, pausable: None, seed: 0, granted: None }
+        let (workload, pausable, granted, before_enforcing) = (None, None, None, None);
+        Self { controller, policy, workload, pausable, seed: 0, granted, before_enforcing }
     }
 
     fn remote(&self) -> Remote {
-        Remote::new(self.controller.config().clone(), self.policy == PolicySpec::Off, self.granted)
+        let (config, is_off) = (self.controller.config().clone(), self.policy == PolicySpec::Off);
+        let mut remote = Remote::new(config, is_off, self.granted);
+        remote.before_enforcing.clone_from(&self.before_enforcing);
+        remote
     }
 
     fn describe(&self, manifest: &mut Manifest) {

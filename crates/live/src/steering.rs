@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use wattgate_control::pacing::Seat;
 use wattgate_control::{Allowance, Config, Controller, Decision, Input, Reason, State};
 use wattgate_record::EventKind;
 
@@ -18,6 +19,9 @@ const LEAST_POWER_FOR_TRIAL: f64 = 0.5;
 pub(crate) struct Asks {
     pub(crate) budgets: Budgets,
     pub(crate) is_waiting: bool,
+    pub(crate) seat: Option<Seat>,
+    pub(crate) duty_if_silent: Option<f64>,
+    pub(crate) cap_if_silent_w: Option<f64>,
 }
 
 pub(crate) struct Steering {
@@ -65,6 +69,11 @@ impl Steering {
 
     pub(crate) fn for_companions(&mut self) -> (Option<&mut Controller>, Option<&mut Asks>) {
         (self.controller.as_mut(), Some(&mut self.asks))
+    }
+
+    pub(crate) fn begin_turn(&mut self) {
+        let asks = &mut self.asks;
+        (asks.seat, asks.duty_if_silent, asks.cap_if_silent_w) = (None, None, None);
     }
 
     /// Applies the operator's changes and the companions' ceilings, and gives what to record.
@@ -121,8 +130,8 @@ impl Steering {
                 decision.duty = self.config.min_duty;
             }
         }
-        let (duty, shadow) = (decision.duty, self.config.shadow);
-        self.apply(decision.allowance, Order { at_s: now_s, duty, fit_for_trial, shadow });
+        let order = Order { duty: decision.duty, fit_for_trial, ..self.order(now_s) };
+        self.apply(decision.allowance, order);
         (status.limit, status.duty) = (decision.command.limit(), decision.command.duty());
         (status.state, status.reason) = (decision.state, decision.reason);
         Some(decision)
@@ -143,13 +152,19 @@ impl Steering {
         decision.ok()
     }
 
-    /// The job goes on: unpaced, and at the last concurrency limit.
+    /// The job goes on: paced only as it would be in a silence, and at the last concurrency limit.
     fn apply_without_controller(&self, now_s: f64, status: &mut Status) {
         let sequences = self.allowed_sequences.max(self.config.min_concurrency);
-        let order =
-            Order { at_s: now_s, duty: 1.0, fit_for_trial: false, shadow: self.config.shadow };
+        let order = self.order(now_s).without_controller();
         self.apply(Allowance { sequences, ..Allowance::OPEN }, order);
-        (status.duty, status.state, status.reason) = (1.0, State::PolicyFault, Reason::PolicyFault);
+        (status.duty, status.state, status.reason) =
+            (order.duty, State::PolicyFault, Reason::PolicyFault);
+    }
+
+    fn order(&self, at_s: f64) -> Order {
+        let (shadow, seat) = (self.config.shadow, self.asks.seat);
+        let duty_if_silent = self.asks.duty_if_silent.filter(|_| !shadow);
+        Order { at_s, shadow, seat, duty_if_silent, ..Order::RUN }
     }
 
     fn apply(&self, allowance: Allowance, order: Order) {

@@ -62,6 +62,7 @@ impl Ticker {
         drop(gauges);
         present.extend(self.read_other_meters(now_s, is_last, power, age_s));
 
+        self.steering.iter_mut().for_each(Steering::begin_turn);
         let levers = self.steering.as_ref().map(|steering| steering.input(now_s));
         let mut input =
             Input { power, signals: self.signals(&samples), ..levers.unwrap_or_default() };

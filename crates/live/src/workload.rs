@@ -2,6 +2,7 @@
 
 use thiserror::Error;
 use wattgate_control::{Allowance, Load};
+use wattgate_host::SilentHold;
 
 /// A queue of requests whose admission the loop steers. Neither call may block for long.
 pub trait Workload: Send + Sync {
@@ -35,4 +36,7 @@ pub trait Pausable: Send {
     fn held_by_trainer(&self) -> bool {
         false
     }
+    /// Has the watchdog pace the workload if these calls, made several times a second, cease.
+    /// Whatever wraps a `Pausable` must pass them on.
+    fn hold_if_silent(&mut self, _hold: Option<SilentHold>) {}
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use wattgate_host::{Holder, Journal, JournalEntry};
+use wattgate_host::{Holder, Journal, JournalEntry, ResumeCall};
 
 use crate::API_KEY_VARIABLE;
 use crate::pacing::{self, EngineClient};
@@ -91,6 +91,7 @@ impl Sglang {
             Some(found) => found.entry,
             None => {
                 let call = pacing::journal_call(&self.proxy.config, (SET_ROUTE, &body(cap)));
+                let call = ResumeCall { restores: Some("SGLang's cap".into()), ..call };
                 Arc::new(self.journal.add_engine(call).map_err(|error| error.to_string())?)
             }
         };

@@ -16,6 +16,8 @@ use crate::upstream::{Upstream, UpstreamBody, UpstreamError};
 
 const LARGEST_ANSWER_BYTES: usize = 4 << 20;
 const QUERY_DEADLINE: Duration = Duration::from_secs(5);
+/// SGLang's `/health` fails at once while it starts or stops, and hangs while it is paused.
+const PROMPT_FAILURE: Duration = Duration::from_millis(500);
 
 /// An engine that can be paused over HTTP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +43,30 @@ impl Engine {
             Self::Vllm => ("/resume", ""),
             Self::Sglang => ("/continue_generation", r#"{"torch_empty_cache":false}"#),
         }
+    }
+
+    pub(super) fn state_route(self) -> &'static str {
+        match self {
+            Self::Vllm => "/is_paused",
+            Self::Sglang => "/ready",
+        }
+    }
+
+    /// Whether the engine's own OpenAPI description offers the pause that keeps work.
+    pub(super) fn offers_to_keep_work(self, api: &Value) -> bool {
+        let (mode, wanted) = match self {
+            Self::Vllm => {
+                let all = api["paths"]["/pause"]["post"]["parameters"].as_array();
+                let mode = all.and_then(|all| all.iter().find(|one| one["name"] == "mode"));
+                (mode.and_then(|mode| mode.get("schema")), "keep")
+            }
+            Self::Sglang => (
+                api.pointer("/components/schemas/PauseGenerationReqInput/properties/mode"),
+                "in_place",
+            ),
+        };
+        mode.and_then(|mode| mode["enum"].as_array())
+            .is_some_and(|all| all.contains(&wanted.into()))
     }
 
     pub(super) fn how_to_get_pause_route(self) -> &'static str {
@@ -113,7 +139,26 @@ impl EngineClient {
         self.call(Method::GET, route, "", QUERY_DEADLINE).await
     }
 
-    pub(super) async fn call(
+    /// With the status of [`Engine::state_route`], which older engines lack.
+    pub(super) async fn ask_if_paused(
+        &self,
+        engine: Engine,
+    ) -> Result<(bool, StatusCode), UpstreamError> {
+        let answer = self.get(engine.state_route()).await?;
+        let is_paused = match engine {
+            Engine::Vllm => answer.json["is_paused"] == true,
+            Engine::Sglang if answer.status == StatusCode::SERVICE_UNAVAILABLE => {
+                match self.call(Method::GET, "/health", "", PROMPT_FAILURE).await {
+                    Ok(health) => health.status.is_success(),
+                    Err(error) => matches!(error, UpstreamError::Silent(_)),
+                }
+            }
+            Engine::Sglang => false,
+        };
+        Ok((is_paused, answer.status))
+    }
+
+    async fn call(
         &self,
         method: Method,
         route: &str,

@@ -12,6 +12,6 @@ pub(crate) use engine::EngineClient;
 pub use pacer::engine_pauser;
 pub(crate) use pacer::{EnginePacer, StandsBack};
 pub(crate) use rescue::journal_call;
-pub use rescue::resume_engine;
+pub use rescue::{pause_engine, resume_engine};
 pub(crate) use turns::Turns;
 pub use verdict::API_KEY_VARIABLE;

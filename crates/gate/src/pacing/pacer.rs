@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use wattgate_host::Journal;
-use wattgate_live::{Pausable, PauseError, Workload};
+use wattgate_live::{Pausable, PauseError, SilentHold, Workload};
 
 use super::engine::EngineClient;
 use super::turns::Lever;
@@ -23,9 +23,8 @@ const PROOF_PATIENCE: Duration = Duration::from_secs(180);
 /// How long admissions are held for running requests to end before a proof, and how seldom.
 const LONGEST_WAIT_FOR_IDLE: Duration = Duration::from_secs(20);
 const BETWEEN_WAITS_FOR_IDLE: Duration = Duration::from_secs(300);
+const NEEDS_IDLE: &str = "a pause can be proven safe only while no request is running and no WebSocket is open; pacing starts at the next such moment";
 const IDLE_GLANCE: Duration = Duration::from_millis(5);
-/// SGLang's `/health` fails at once while it starts or stops, and hangs while it is paused.
-const PROMPT_FAILURE: Duration = Duration::from_millis(500);
 
 pub(crate) struct EnginePacer {
     runtime: Handle,
@@ -113,6 +112,11 @@ impl Pausable for EnginePacer {
     fn held_by_trainer(&self) -> bool {
         self.shared.proxy.turns.held_by_trainer()
     }
+
+    fn hold_if_silent(&mut self, hold: Option<SilentHold>) {
+        let is_proven = self.shared.delay_s.lock().is_some();
+        self.shared.lever.journal.hold_if_silent(hold.filter(|_| is_proven));
+    }
 }
 
 impl Shared {
@@ -146,7 +150,8 @@ impl Shared {
         Ok(delay_s)
     }
 
-    /// An engine that aborts on a pause would lose whatever is running during the proof.
+    /// An engine that aborts on a pause would lose whatever is running during the proof. One that
+    /// never empties is tried as it is, if it says itself that it can keep its work.
     async fn wait_for_idle(&self) -> Result<(), PauseError> {
         let began = Instant::now();
         let may_wait = self
@@ -157,13 +162,18 @@ impl Shared {
             if self.proxy.turns.held_by_trainer() {
                 return Err(PauseError::HeldByTrainer);
             }
+            // Back in shadow, no request may be held.
+            if self.proxy.admission.is_open() {
+                return Err(PauseError::Unavailable(NEEDS_IDLE.into()));
+            }
             if !may_wait || self.proxy.has_tunnels() || began.elapsed() > LONGEST_WAIT_FOR_IDLE {
                 if began.elapsed() > LONGEST_WAIT_FOR_IDLE {
                     *self.last_wait_for_idle.lock() = Some(began);
                 }
-                return Err(PauseError::Unavailable(
-                    "a pause can be proven safe only while no request is running and no WebSocket is open; pacing starts at the next such moment".into(),
-                ));
+                return match self.lever.client.get("/openapi.json").await {
+                    Ok(api) if self.lever.engine.offers_to_keep_work(&api.json) => Ok(()),
+                    _ => Err(PauseError::Unavailable(NEEDS_IDLE.into())),
+                };
             }
             tokio::time::sleep(IDLE_GLANCE).await;
         }
@@ -176,27 +186,23 @@ impl Shared {
         if is_proven && !self.can_ask.load(SeqCst) {
             return Ok(());
         }
-        let client = &self.lever.client;
-        let route = if self.lever.engine == Engine::Vllm { "/is_paused" } else { "/ready" };
-        let answer = client.get(route).await.map_err(|error| self.lost(error))?;
-        self.can_ask.store(answer.status != StatusCode::NOT_FOUND, SeqCst);
-        let is_paused = match self.lever.engine {
-            Engine::Vllm => answer.json["is_paused"] == true,
-            Engine::Sglang if answer.status == StatusCode::SERVICE_UNAVAILABLE => {
-                match client.call(Method::GET, "/health", "", PROMPT_FAILURE).await {
-                    Ok(health) => health.status.is_success(),
-                    Err(error) => matches!(error, UpstreamError::Silent(_)),
-                }
+        let Lever { client, engine, .. } = &*self.lever;
+        let (is_paused, status) = loop {
+            let silences = self.lever.take_back().await?;
+            let answer = client.ask_if_paused(*engine).await.map_err(|error| self.lost(error))?;
+            // Otherwise the pause may have been our own watchdog's.
+            if self.lever.take_back().await? == silences || !answer.0 {
+                break answer;
             }
-            Engine::Sglang => false,
         };
+        self.can_ask.store(status != StatusCode::NOT_FOUND, SeqCst);
         if is_paused {
             return Err(verdict::paused_by_someone_else(is_proven));
         }
-        if matches!(answer.status, StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE) {
+        if matches!(status, StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE) {
             *self.delay_s.lock() = None;
         }
-        verdict::on_any(route, answer.status)
+        verdict::on_any(engine.state_route(), status)
     }
 
     fn lost(&self, error: UpstreamError) -> PauseError {
@@ -235,6 +241,10 @@ impl Pausable for StandsBack {
 
     fn resume(&mut self) -> Result<(), PauseError> {
         self.pausable.resume()
+    }
+
+    fn hold_if_silent(&mut self, hold: Option<SilentHold>) {
+        self.pausable.hold_if_silent(hold);
     }
 
     fn held_by_trainer(&self) -> bool {

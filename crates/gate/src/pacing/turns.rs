@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use tokio::sync::{Mutex, MutexGuard};
-use wattgate_host::{Holder, JournalEntry};
+use wattgate_host::{Holder, JournalEntry, JournalError};
 use wattgate_live::PauseError;
 
 use super::engine::{Engine, EngineClient};
@@ -20,7 +20,7 @@ use crate::route::{Effect, Hold};
 use crate::upstream::UpstreamError;
 
 /// Long, because a pause that was given up on could act after our resume.
-const PAUSE_DEADLINE: Duration = Duration::from_secs(30);
+pub(super) const PAUSE_DEADLINE: Duration = Duration::from_secs(30);
 const RESUME_DEADLINE: Duration = Duration::from_secs(10);
 
 /// The means to pause an engine over HTTP.
@@ -28,6 +28,22 @@ pub(super) struct Lever {
     pub(super) engine: Engine,
     pub(super) client: EngineClient,
     pub(super) journal: JournalEntry,
+}
+
+impl Lever {
+    /// As [`JournalEntry::take_back`], without blocking a thread.
+    pub(super) async fn take_back(&self) -> Result<u64, PauseError> {
+        let handed_back = async {
+            loop {
+                match self.journal.try_take_back() {
+                    Some(silences) => return silences,
+                    None => tokio::time::sleep(Duration::from_millis(2)).await,
+                }
+            }
+        };
+        let silences = tokio::time::timeout(RESUME_DEADLINE, handed_back).await;
+        silences.map_err(|_| PauseError::Unavailable(JournalError::NotHandedBack.to_string()))
+    }
 }
 
 #[derive(Default)]
@@ -78,7 +94,7 @@ impl Flag {
     }
 }
 
-fn may_have_acted(outcome: Result<StatusCode, &UpstreamError>) -> bool {
+pub(super) fn may_have_acted(outcome: Result<StatusCode, &UpstreamError>) -> bool {
     outcome.map_or_else(UpstreamError::may_have_arrived, |status| {
         status.is_success() || status.is_server_error()
     })
@@ -129,6 +145,12 @@ impl Turns {
     ) -> Result<TrainerCall, PauseError> {
         let mut flag = self.flag.lock().await;
         flag.resume().await?;
+        let lever = self.lever.lock().clone();
+        if let Some(lever) = lever {
+            // A watchdog that paces in our place could undo the trainer's pause too.
+            let _ = lever.journal.mark(Holder::Trainer);
+            lever.take_back().await.inspect_err(|_| self.publish(&flag))?;
+        }
         flag.calls_under_way += 1;
         flag.calls_begun += 1;
         let number = flag.calls_begun;

@@ -66,7 +66,8 @@ impl Entry {
     pub fn undo(&self, resume_engine: ResumeEngine) -> bool {
         /// A call that wattgate sent just before it died must reach the engine first.
         const HEAD_START: Duration = Duration::from_millis(250);
-        let paused = |what: String| ("resume", "resumed", what + ", which wattgate had left paused");
+        let paused =
+            |what: String| ("resume", "resumed", what + ", which wattgate had left paused");
         let (verb, done, what) = match self {
             Self::Processes { processes } => paused(format!("{} processes", processes.len())),
             Self::Freezer { cgroup } => paused(cgroup.display().to_string()),

@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 use thiserror::Error;
 
 use format::Contents;
-pub(crate) use format::{Entry, MARKS, Mark};
 pub use format::{EngineCalls, Holder, Place, ResumeCall, ResumeEngine};
-pub use repair::{read_versioned, repair_abandoned};
+pub(crate) use format::{Entry, MARKS, Mark};
 pub(crate) use repair::{Reader, repair_folder};
+pub use repair::{read_versioned, repair_abandoned};
 
 use crate::watchdog::{SilentHold, Supervisor};
 use crate::{helper, wait};

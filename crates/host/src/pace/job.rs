@@ -104,8 +104,8 @@ impl Job {
         let stopped = std::mem::take(&mut self.stopped);
         if self.is_stopped_twice {
             for id in stopped.iter().rev() {
- let _ = id.signal(Signal::SIGCONT);
-}
+                let _ = id.signal(Signal::SIGCONT);
+            }
         } else {
             signals::resume(&stopped);
         }

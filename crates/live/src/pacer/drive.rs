@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use wattgate_control::pacing::{Beat, Metronome, Pacing, period_for};
+use wattgate_control::pacing::{Beat, Metronome, Pacing, period_for, shared_period_s};
 
 use super::trial::{self, Response};
 use super::{HandsOff, Link, Order, PacingState, Plan};
 use crate::clock::Clock;
 use crate::gauges::Gauges;
 use crate::monitor::stalled_after_s;
-use crate::{Pausable, PauseError};
+use crate::{Pausable, PauseError, SilentHold};
 
 /// How often the trainer's hold is looked at, and a failed resume is tried again.
 const GLANCE_S: f64 = 0.05;
+/// The longest sleep while the watchdog is to step in on a silence.
+const VOUCH_EVERY_S: f64 = 0.25;
 const FIRST_BACKOFF_S: f64 = 0.25;
 const LONGEST_BACKOFF_S: f64 = 4.0;
 /// A refusal is for good, so one slow pause in a busy moment must not decide it.
@@ -40,6 +42,8 @@ pub(super) struct Driver {
     /// The delay that the trial found.
     delay_s: f64,
     backoff_s: f64,
+    /// While pacing is proven.
+    period_s: Option<f64>,
 }
 
 impl Driver {
@@ -50,14 +54,14 @@ impl Driver {
         link: Arc<Link>,
         gauges: Arc<Mutex<Gauges>>,
     ) -> Self {
-        link.shared.lock().state = match plan.hands_off {
+        let mut shared = link.shared.lock();
+        shared.order.shadow = matches!(plan.hands_off, Some(HandsOff::Shadow));
+        shared.state = match plan.hands_off {
             None => PacingState::Proving,
             Some(HandsOff::PolicyOff) => PacingState::Off,
-            Some(HandsOff::Shadow) => match period_for(plan.shortest_window_s, 0.0) {
-                Ok(period_s) => PacingState::Ready(Pacing { period_s, paused_w: None }),
-                Err(error) => PacingState::Refused(error.to_string()),
-            },
+            Some(HandsOff::Shadow) => assumed(&plan),
         };
+        drop(shared);
         Self {
             clock,
             plan,
@@ -70,16 +74,18 @@ impl Driver {
             paused_w: None,
             delay_s: 0.0,
             backoff_s: FIRST_BACKOFF_S,
+            period_s: None,
         }
     }
 
     pub(super) fn run(mut self) {
-        if self.plan.hands_off.is_none()
+        if !matches!(self.plan.hands_off, Some(HandsOff::PolicyOff))
             && catch_unwind(AssertUnwindSafe(|| self.pace_while_possible())).is_err()
         {
             self.holding = true;
             self.set_state(PacingState::Refused("the pacer failed; please report this".into()));
         }
+        self.period_s = None;
         self.stand_by(f64::INFINITY);
         self.clock.wait_for(LAST_RESUME_DEADLINE_S, || {
             self.let_run();
@@ -91,6 +97,9 @@ impl Driver {
     }
 
     fn pace_while_possible(&mut self) {
+        if self.plan.hands_off.is_some() && !self.stand_by_in_shadow() {
+            return;
+        }
         while let Err(error) = self.prove_and_pace() {
             let wait_s = match error {
                 PauseError::HeldByTrainer => FIRST_BACKOFF_S,
@@ -101,7 +110,12 @@ impl Driver {
                     std::mem::replace(&mut self.backoff_s, next_s)
                 }
             };
-            if !self.stand_by(self.clock.now_s() + wait_s) || !self.stand_by_in_shadow() {
+            if !self.stand_by(self.clock.now_s() + wait_s) {
+                return;
+            }
+            self.period_s = None;
+            self.pausable.hold_if_silent(None);
+            if self.link.shared.lock().order.shadow && !self.stand_by_in_shadow() {
                 return;
             }
         }
@@ -109,11 +123,13 @@ impl Driver {
 
     /// A proof pauses the workload, so a new one waits for control. False if the stop came first.
     fn stand_by_in_shadow(&mut self) -> bool {
+        self.set_state(assumed(&self.plan));
         while self.link.shared.lock().order.shadow {
             if !self.stand_by(self.clock.now_s() + GLANCE_S) {
                 return false;
             }
         }
+        self.set_state(PacingState::Proving);
         true
     }
 
@@ -140,12 +156,17 @@ impl Driver {
             }
         }
         loop {
-            let period_s = period_for(self.plan.shortest_window_s, proven_s.max(self.delay_s))
+            let window_s = self.plan.shortest_window_s;
+            let own_s = period_for(window_s, proven_s.max(self.delay_s))
                 .map_err(|error| PauseError::Refused(error.to_string()))?;
+            let is_seated = self.link.shared.lock().order.seat.is_some();
+            let period_s = if is_seated { shared_period_s(own_s, window_s) } else { own_s };
+            self.period_s = Some(period_s);
             self.set_state(PacingState::Ready(Pacing { period_s, paused_w: self.paused_w }));
-            let outcome = match self.keep_duty(period_s) {
+            let outcome = match self.keep_duty(period_s, is_seated) {
                 Ok(Until::Stop) => return Ok(()),
                 Ok(Until::Trial) => self.try_a_pause(period_s),
+                Ok(Until::Reseated) => Ok(()),
                 Err(error) => Err(error),
             };
             match outcome {
@@ -163,11 +184,10 @@ impl Driver {
         period_for(self.plan.shortest_window_s, delay_s).is_err()
     }
 
-    fn keep_duty(&mut self, period_s: f64) -> Result<Until, PauseError> {
+    fn keep_duty(&mut self, period_s: f64, is_seated: bool) -> Result<Until, PauseError> {
         self.plan.seed = self.plan.seed.wrapping_add(1);
         let mut metronome = Metronome::new(period_s, self.plan.seed);
         let mut beat = Beat { paused: false, until_s: 0.0 };
-        let mut duty = 1.0;
         loop {
             let Some(order) = self.wait(beat.until_s) else { return Ok(Until::Stop) };
             if self.pausable.held_by_trainer() {
@@ -176,14 +196,16 @@ impl Driver {
             if order.fit_for_trial && !order.shadow && !self.tried && !self.holding {
                 return Ok(Until::Trial);
             }
-            if duty < 1.0 && order.duty < 1.0 && self.clock.now_s() >= beat.until_s {
-                // Act first, so that the metronome turns at the time when the change took effect.
-                self.set_paused(!beat.paused)?;
-                metronome.beat(self.clock.now_s(), duty);
+            if order.seat.is_some() != is_seated && !self.holding {
+                return Ok(Until::Reseated);
             }
-            duty = order.duty;
-            beat = metronome.beat(self.clock.now_s(), duty);
+            metronome.interleave(order.seat, self.clock.wall_ahead_s());
+            beat = metronome.beat(self.clock.now_s(), order.duty);
+            let is_change = beat.paused != self.holding;
             self.set_paused(beat.paused)?;
+            if is_change {
+                beat = metronome.took_effect(self.clock.now_s());
+            }
         }
     }
 
@@ -193,7 +215,10 @@ impl Driver {
         self.tried = true;
         let Some(running_w) = self.gauges.lock().recent_w(TRIAL_STEP_S) else { return Ok(()) };
         let drop = self.watch(true, running_w).inspect_err(|_| self.tried = false)?;
-        let Some(drop) = drop else { return self.set_paused(false) };
+        let Some(drop) = drop else {
+            self.tried = !self.link.shared.lock().order.shadow;
+            return self.set_paused(false);
+        };
         self.paused_w = drop.after_w().filter(|paused_w| *paused_w < running_w);
         let finding = if let Some(paused_w) = self.paused_w {
             let lag_s = drop.lag_s(running_w, paused_w) - 0.5 * drop.averaged_over_s;
@@ -220,7 +245,7 @@ impl Driver {
         self.set_paused(false)
     }
 
-    /// Pauses or resumes, and follows the power. `None` if the readings or the loop end first.
+    /// Pauses or resumes, and follows the power. `None` if readings, control or the loop end first.
     fn watch(&mut self, paused: bool, before_w: f64) -> Result<Option<Response>, PauseError> {
         let began_s = self.clock.now_s();
         self.set_paused(paused)?;
@@ -239,7 +264,7 @@ impl Driver {
             if let Some(mean_w) = mean_w {
                 response.steps_w.push(mean_w);
                 deadline_s = now_s + 4.0 * step_s;
-            } else if now_s > deadline_s || self.wait(now_s + 0.01).is_none() {
+            } else if now_s > deadline_s || self.wait(now_s + 0.01).is_none_or(|it| it.shadow) {
                 return Ok(None);
             }
         }
@@ -276,16 +301,27 @@ impl Driver {
     }
 
     /// Sleeps until `until_s` or the next order, and gives the order in force; `None` at the stop.
-    fn wait(&self, until_s: f64) -> Option<Order> {
+    fn wait(&mut self, mut until_s: f64) -> Option<Order> {
         let mut shared = self.link.shared.lock();
+        if shared.order.duty_if_silent.is_some() {
+            until_s = until_s.min(self.clock.now_s() + VOUCH_EVERY_S);
+        }
         if !shared.stopping && self.clock.now_s() < until_s {
             self.link.wake.wait_until(&mut shared, self.clock.instant(until_s));
         }
-        let order = shared.order;
+        let (order, is_stuck) = (shared.order, shared.stuck.is_some());
         let expired = self.clock.now_s() - order.at_s > stalled_after_s(self.plan.interval_s);
-        let order =
-            if expired { Order { duty: 1.0, fit_for_trial: false, ..order } } else { order };
-        (!shared.stopping).then_some(order)
+        let order = if expired { order.without_controller() } else { order };
+        let order = (!shared.stopping).then_some(order);
+        drop(shared);
+        let duty = order.and_then(|order| order.duty_if_silent);
+        let hold = duty.zip(self.period_s).filter(|_| !self.pausable.held_by_trainer());
+        // While our calls do not get through, we stay silent, and the watchdog steps in.
+        if !(is_stuck && duty.is_some()) {
+            self.pausable
+                .hold_if_silent(hold.map(|(duty, period_s)| SilentHold { duty, period_s }));
+        }
+        order
     }
 
     fn set_state(&self, state: PacingState) {
@@ -296,4 +332,14 @@ impl Driver {
 enum Until {
     Stop,
     Trial,
+    /// Interleaving has begun or ended, which may change the period.
+    Reseated,
+}
+
+/// Lets shadow mode show what pacing would do.
+fn assumed(plan: &Plan) -> PacingState {
+    match period_for(plan.shortest_window_s, 0.0) {
+        Ok(period_s) => PacingState::Ready(Pacing { period_s, paused_w: None }),
+        Err(error) => PacingState::Refused(error.to_string()),
+    }
 }

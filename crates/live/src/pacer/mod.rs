@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 
 use parking_lot::{Condvar, Mutex};
-use wattgate_control::pacing::Pacing;
+use wattgate_control::pacing::{Pacing, Seat};
 
 use crate::Pausable;
 use crate::clock::Clock;
@@ -20,7 +20,7 @@ pub enum PacingState {
     /// Nothing to pace was given, or the policy is `off`.
     Off,
     Proving,
-    /// In shadow mode this is assumed, not proven.
+    /// In shadow mode this may be assumed, not proven.
     Ready(Pacing),
     /// Not now, for this reason. It is tried again.
     Unavailable(String),
@@ -37,6 +37,24 @@ pub(crate) struct Order {
     pub(crate) fit_for_trial: bool,
     /// Nothing may be paused for now, not even for a proof or a trial.
     pub(crate) shadow: bool,
+    pub(crate) seat: Option<Seat>,
+    pub(crate) duty_if_silent: Option<f64>,
+}
+
+impl Order {
+    pub(crate) const RUN: Self = Self {
+        at_s: 0.0,
+        duty: 1.0,
+        fit_for_trial: false,
+        shadow: false,
+        seat: None,
+        duty_if_silent: None,
+    };
+
+    /// What is left of it when no decisions come.
+    pub(crate) fn without_controller(self) -> Self {
+        Self { duty: self.duty_if_silent.unwrap_or(1.0), fit_for_trial: false, ..self }
+    }
 }
 
 #[derive(Debug)]
@@ -61,7 +79,7 @@ pub(crate) struct Link {
 impl Link {
     pub(crate) fn new() -> Self {
         let shared = Shared {
-            order: Order { at_s: 0.0, duty: 1.0, fit_for_trial: false, shadow: false },
+            order: Order::RUN,
             stopping: false,
             state: PacingState::Off,
             paused_s: 0.0,
@@ -115,12 +133,13 @@ pub(crate) struct Plan {
     pub(crate) shortest_window_s: f64,
     pub(crate) interval_s: f64,
     pub(crate) seed: u64,
-    /// Why the workload is never to be proved or paused, if it is not.
+    /// Why the workload is not to be proved or paused at the start, if it is not.
     pub(crate) hands_off: Option<HandsOff>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum HandsOff {
+    /// Until an order ends it.
     Shadow,
     PolicyOff,
 }

@@ -20,7 +20,6 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         match wattgate_firmware::serve_as_root_helper(limits)? {}
     }
     if args.restore {
-        super::watchdog::repair_abandoned();
         return restore(&args.firmware.options(), args.output, &[Outcome::Failed, Outcome::InUse]);
     }
     let mut plan = Plan { base: args.setting(), ..args.phases.plan()? };
@@ -53,16 +52,17 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// The status is 1 if any outcome is among `failures`.
+/// Ends abandoned pauses too. The status is 1 if that fails, or any outcome is among `failures`.
 pub fn restore(
     options: &Options,
     output: Output,
     failures: &[Outcome],
 ) -> anyhow::Result<ExitCode> {
+    let is_running = super::watchdog::repair_abandoned();
     let restored = wattgate_firmware::restore_abandoned(options)?;
     let has_failed = restored.iter().any(|restored| failures.contains(&restored.outcome));
     output.print(&Restoration { restored })?;
-    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if has_failed || !is_running { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn run_under(

@@ -12,18 +12,27 @@ fn cap_text(cap_w: Option<f64>) -> String {
     cap_w.map_or("none".into(), format_power)
 }
 
-/// An end that equals that of `any` was not told by the driver.
-fn range_text<T: Copy + PartialEq>(
-    range: &RangeInclusive<T>,
-    any: &RangeInclusive<T>,
-    text: fn(T) -> String,
-) -> String {
-    let told = |end: &T, untold: &T| (end != untold).then(|| text(*end));
-    match (told(range.start(), any.start()), told(range.end(), any.end())) {
-        (Some(least), Some(most)) => format!("can be {least} to {most}"),
-        (Some(least), None) => format!("can be {least} or more; the highest is unknown"),
-        (None, Some(most)) => format!("can be up to {most}; the lowest is unknown"),
-        (None, None) => "range unknown".into(),
+/// A range whose ends are `None` where the driver does not tell them.
+#[derive(Clone, Copy, Serialize)]
+struct Range<T> {
+    start: Option<T>,
+    end: Option<T>,
+}
+
+impl<T: Copy + PartialEq> Range<T> {
+    /// An end that equals that of `any` only stands in for an untold one.
+    fn told(range: &RangeInclusive<T>, any: &RangeInclusive<T>) -> Self {
+        let told = |end: &T, untold: &T| (end != untold).then_some(*end);
+        Self { start: told(range.start(), any.start()), end: told(range.end(), any.end()) }
+    }
+
+    fn text(self, text: fn(T) -> String) -> String {
+        match (self.start.map(text), self.end.map(text)) {
+            (Some(least), Some(most)) => format!("can be {least} to {most}"),
+            (Some(least), None) => format!("can be {least} or more; the highest is unknown"),
+            (None, Some(most)) => format!("can be up to {most}; the lowest is unknown"),
+            (None, None) => "range unknown".into(),
+        }
     }
 }
 
@@ -103,8 +112,14 @@ pub struct Survey {
 
 #[derive(Serialize)]
 struct SurveyedDevice {
-    #[serde(flatten)]
-    board: Board,
+    id: String,
+    name: String,
+    driver_version: Option<String>,
+    cap_w: Option<f64>,
+    cap_range_w: Option<Range<f64>>,
+    enforced_cap_w: Option<f64>,
+    clock_range_mhz: Option<Range<u32>>,
+    is_shared: bool,
     error_counters: BTreeMap<String, u64>,
 }
 
@@ -114,7 +129,19 @@ impl Survey {
         let device = |(board, mut error_counters): (Board, BTreeMap<String, u64>)| {
             // They count only from now, so a zero would say nothing.
             error_counters.remove("xid");
-            SurveyedDevice { board, error_counters }
+            SurveyedDevice {
+                id: board.id,
+                name: board.name,
+                driver_version: board.driver_version,
+                cap_w: board.cap_w,
+                cap_range_w: board.cap_range_w.map(|it| Range::told(&it, &Board::ANY_CAP_W)),
+                enforced_cap_w: board.enforced_cap_w,
+                clock_range_mhz: board
+                    .clock_range_mhz
+                    .map(|it| Range::told(&it, &Board::ANY_CLOCK_MHZ)),
+                is_shared: board.is_shared,
+                error_counters,
+            }
         };
         Ok(Self { devices: both.map(device).collect() })
     }
@@ -122,26 +149,29 @@ impl Survey {
 
 impl fmt::Display for Survey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for SurveyedDevice { board, error_counters } in &self.devices {
+        for board in &self.devices {
             let driver = board.driver_version.as_deref().unwrap_or("unknown");
             let shared = if board.is_shared { ", a MIG board" } else { "" };
             writeln!(f, "{} ({}, driver {driver}{shared})", board.id, board.name)?;
             match &board.cap_range_w {
                 Some(range) => {
-                    let range = range_text(range, &Board::ANY_CAP_W, format_power);
+                    let range = range.text(format_power);
                     writeln!(f, "  cap     {}; {range}", cap_text(board.cap_w))?;
                 }
                 None => writeln!(f, "  cap     cannot be set")?,
             }
             match &board.clock_range_mhz {
                 Some(range) => {
-                    let range = range_text(range, &Board::ANY_CLOCK_MHZ, |mhz| format!("{mhz}MHz"));
+                    let range = range.text(|mhz| format!("{mhz}MHz"));
                     writeln!(f, "  clock   {range}")?;
                 }
                 None => writeln!(f, "  clock   cannot be locked")?,
             }
-            let counts: Vec<_> =
-                error_counters.iter().map(|(name, count)| format!("{name} {count}")).collect();
+            let counts: Vec<_> = board
+                .error_counters
+                .iter()
+                .map(|(name, count)| format!("{name} {count}"))
+                .collect();
             writeln!(
                 f,
                 "  errors  {}",

@@ -1,22 +1,30 @@
 //! The gate's ways of reaching into an engine.
 
-use anyhow::Context;
+use std::sync::{Arc, OnceLock};
+
 use wattgate_control::policy::PolicySpec;
 use wattgate_gate::{EngineCap, Gate, GateConfig};
 use wattgate_host::{Claim, Journal, ProcessPauser};
-use wattgate_live::Pausable;
+use wattgate_live::{BeforeEnforcing, Pausable};
 
 use super::{Args, Pace, engine_api_key};
 
-/// Two gates at one pause flag, or one cap, would each undo what the other does.
-pub(super) fn claim_engine(args: &Args, config: &GateConfig) -> anyhow::Result<Option<Claim>> {
-    let is_hands_off = args.control.shadow || args.control.policy == PolicySpec::Off;
-    if is_hands_off || !(args.sglang_cap || matches!(args.pace, Some(Pace::Engine(_)))) {
-        return Ok(None);
+/// Two gates at one pause flag, or one cap, would each undo what the other does. A gate in shadow
+/// takes its claim once it is told to enforce. The claim lasts as long as the result.
+pub(super) fn claim_engine(args: &Args, config: &GateConfig) -> anyhow::Result<BeforeEnforcing> {
+    let is_needed = args.sglang_cap || matches!(args.pace, Some(Pace::Engine(_)));
+    let (upstream, claim) = (config.upstream.clone(), OnceLock::new());
+    let take = move || {
+        if is_needed && claim.get().is_none() {
+            let refusal = || format!("another wattgate is pacing {upstream}; stop it first");
+            let _ = claim.set(Claim::take(&upstream.identity()).ok_or_else(refusal)?);
+        }
+        Ok(())
+    };
+    if !args.control.shadow && args.control.policy != PolicySpec::Off {
+        take().map_err(anyhow::Error::msg::<String>)?;
     }
-    let upstream = &config.upstream;
-    let claim = Claim::take(&upstream.identity());
-    claim.map(Some).with_context(|| format!("another wattgate is pacing {upstream}; stop it first"))
+    Ok(BeforeEnforcing(Arc::new(take)))
 }
 
 /// What the gate moves besides its own queue. Both are under one journal.

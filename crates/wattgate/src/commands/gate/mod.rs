@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new(signals::endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
-    let _claim = claim_engine(args, &config)?;
+    let claim = claim_engine(args, &config)?;
     let Levers { pausable, engine_cap } = Levers::open(args, &gate)?;
     spec.companions.push(gate.latency_companion());
     spec.companions.extend(engine_cap.as_ref().map(EngineCap::companion));
@@ -48,6 +48,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         workload: Some(engine_cap.as_ref().map_or_else(|| gate.workload(), EngineCap::workload)),
         pausable,
         seed: args.control.seed,
+        before_enforcing: Some(claim.clone()),
         ..Control::new(controller, args.control.policy.clone())
     });
     spec.out = Some(args.out.clone());
