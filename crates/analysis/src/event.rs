@@ -1,0 +1,109 @@
+//! What a demand-response event asked for, against what was delivered.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wattgate_report::format::{duration, percent, power};
+
+/// Less than this is the time between two looks at the clock.
+const NOTABLY_LATE_S: f64 = 1.5;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventState {
+    #[default]
+    Running,
+    /// Over, and still watched for a rebound.
+    Recovering,
+    Done,
+}
+
+/// One unbroken stretch in which an event set a limit. A figure without readings is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventReport {
+    /// Counts the reports, so that a later state of one can replace an earlier.
+    pub number: u64,
+    pub id: String,
+    /// Its name, or else its id.
+    pub event: String,
+    pub state: EventState,
+    pub start: Timestamp,
+    /// As planned, while it runs; `None` if it is open-ended.
+    pub end: Option<Timestamp>,
+    /// Cancelled, shortened or overridden before its time was up.
+    pub cut_short: bool,
+    /// How long after `start` it was first followed. The figures below begin there.
+    pub late_s: f64,
+    pub followed_s: f64,
+    /// The part of `followed_s` that had readings.
+    pub covered_s: f64,
+    /// The mean limit.
+    pub asked_w: f64,
+    /// The mean draw.
+    pub delivered_w: Option<f64>,
+    /// The mean draw in about the last minute before the ramp in.
+    pub before_w: Option<f64>,
+    /// Until the draw was first at or under the limit; `None` if it never was.
+    pub time_to_comply_s: Option<f64>,
+    /// The share of `covered_s` spent above the limit.
+    pub over_share: Option<f64>,
+    pub excess_j: Option<f64>,
+    pub peak_after_w: Option<f64>,
+    /// The most by which the draw afterwards passed the ramp out, or the usual budget.
+    pub rebound_w: Option<f64>,
+}
+
+impl EventReport {
+    /// When the limit was met, in words.
+    pub(crate) fn compliance(&self) -> String {
+        let late = duration(self.late_s);
+        match (self.time_to_comply_s, self.late_s >= NOTABLY_LATE_S) {
+            (None, _) if self.state == EventState::Running => "not yet met".to_owned(),
+            (None, _) => "never met".to_owned(),
+            (Some(0.0), false) => "met from the start".to_owned(),
+            (Some(0.0), true) => format!("met when first followed, {late} in"),
+            (Some(took_s), false) => format!("met after {}", duration(took_s + self.late_s)),
+            (Some(took_s), true) => {
+                format!("met {} after it was first followed, {late} in", duration(took_s))
+            }
+        }
+    }
+
+    /// What the draw did afterwards, in words.
+    pub(crate) fn rebound(&self) -> Option<String> {
+        let so_far = if self.state == EventState::Done { "" } else { " while watched" };
+        Some(match self.rebound_w? {
+            0.0 => format!("no rebound{so_far}"),
+            watts => format!("a rebound of {}{so_far}", power(watts)),
+        })
+    }
+}
+
+impl fmt::Display for EventReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} from {:.0}", self.event, self.start)?;
+        if let Some(end) = self.end {
+            write!(f, " to {end:.0}")?;
+        }
+        let note = match self.state {
+            EventState::Running => " (running)",
+            _ if self.cut_short => " (cut short)",
+            _ => "",
+        };
+        write!(f, "{note}: asked {}", power(self.asked_w))?;
+        let Some((delivered_w, over)) = self.delivered_w.zip(self.over_share) else {
+            return f.write_str(", with no readings to show what was delivered");
+        };
+        write!(f, ", delivered {}", power(delivered_w))?;
+        if let Some(before_w) = self.before_w {
+            write!(f, " (from {})", power(before_w))?;
+        }
+        write!(f, ", {}, above it {} of the time", self.compliance(), percent(over))?;
+        if self.covered_s < 0.98 * self.followed_s {
+            write!(f, " with readings ({})", percent(self.covered_s / self.followed_s))?;
+        }
+        self.rebound().map_or(Ok(()), |rebound| write!(f, ", {rebound}"))
+    }
+}
