@@ -4,7 +4,8 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wattgate_report::format::{duration, percent, power};
+use wattgate_control::Provenance;
+use wattgate_report::format::{cell, duration, percent, power};
 
 /// Less than this is the time between two looks at the clock.
 const NOTABLY_LATE_S: f64 = 1.5;
@@ -53,6 +54,8 @@ pub struct EventReport {
     pub peak_after_w: Option<f64>,
     /// The most by which the draw afterwards passed the ramp out, or the usual budget.
     pub rebound_w: Option<f64>,
+    /// Of the draw. Whoever took the readings adds it.
+    pub provenance: Option<Provenance>,
 }
 
 impl EventReport {
@@ -96,7 +99,8 @@ impl fmt::Display for EventReport {
         let Some((delivered_w, over)) = self.delivered_w.zip(self.over_share) else {
             return f.write_str(", with no readings to show what was delivered");
         };
-        write!(f, ", delivered {}", power(delivered_w))?;
+        let kind = cell(self.provenance, |provenance| format!(" {provenance}"));
+        write!(f, ", delivered {}{kind}", power(delivered_w))?;
         if let Some(before_w) = self.before_w {
             write!(f, " (from {})", power(before_w))?;
         }

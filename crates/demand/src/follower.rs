@@ -44,7 +44,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// The latest 32, oldest first. They do not say whether the draw was measured.
+    /// The latest 32, oldest first. Their provenance is the caller's to add.
     pub fn reports(&self) -> &[EventReport] {
         &self.tally.reports
     }

@@ -1,7 +1,5 @@
 //! All that one file says about how a budget changes.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
@@ -19,7 +17,6 @@ use crate::ramp::Ramps;
 use crate::series::Series;
 use crate::span::{Span, seconds};
 
-const LARGEST_FILE_BYTES: u64 = 128 << 10;
 const LARGEST_STORED_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
@@ -43,14 +40,8 @@ impl Schedule {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ScheduleError> {
         let path = path.as_ref();
         let load = || {
-            let mut bytes = Vec::new();
-            let file = File::open(path).map(|file| file.take(LARGEST_FILE_BYTES + 1));
-            file.and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|it| it.to_string())?;
-            if bytes.len() as u64 > LARGEST_FILE_BYTES {
-                return Err("it is over 128 KiB; put long lists in a series' file".to_owned());
-            }
-            let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-            let text = text.ok_or("it is not UTF-8 text; save it as that")?;
+            let text = wattgate_text::read(path, wattgate_text::SETTINGS_BYTES);
+            let text = text.map_err(|error| error.to_string())?;
             let whole = std::path::absolute(path).map_err(|error| error.to_string())?;
             Self::parse(&text, whole.parent().unwrap_or(&whole), Timestamp::now())
                 .map_err(|it| it.0)

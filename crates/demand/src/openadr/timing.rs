@@ -85,7 +85,7 @@ fn length_s(duration: &Value, from_s: f64) -> Result<Option<f64>, String> {
         text => text.and_then(|text| text.parse::<Span>().ok()),
     };
     let span = span.ok_or_else(|| format!("{} is not a duration", tidy(&duration.to_string())))?;
-    let from = timestamp(from_s).map(|at| at.to_zoned(TimeZone::UTC));
-    let length = from.and_then(|from| span.to_duration(&from).ok());
+    let from = timestamp(from_s).map(|at| TimeZone::UTC.to_datetime(at));
+    let length = from.and_then(|from| span.to_duration(from).ok());
     Ok(Some(length.map_or(NEVER_S * f64::from(span.signum()), |length| length.as_secs_f64())))
 }
