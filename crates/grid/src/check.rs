@@ -1,6 +1,6 @@
 //! The verdict on each rule.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use serde::Serialize;
 use wattgate_report::format::{duration, number, percent};
@@ -88,47 +88,56 @@ pub fn judge(profile: &Profile, rules: &[Rule]) -> Vec<Check> {
     rules.iter().map(check).collect()
 }
 
-/// Whether a failure shows, or would with short gaps bridged. It tries the cheap rules first.
+/// Whether a failure shows, or would with short gaps bridged.
 pub(crate) fn fails(profile: &Profile, rules: &[Rule]) -> bool {
     let judge = Judge::new(profile);
-    let (bands, others): (Vec<Rule>, Vec<Rule>) =
-        rules.iter().partition(|rule| matches!(rule, Rule::Band { .. }));
-    others
-        .into_iter()
-        .chain(bands)
-        .any(|rule| judge.check(rule).verdict == Verdict::Fail || judge.fails_across_gaps(rule))
+    let is_over = |rule: Rule| judge.worst(rule).is_some_and(|worst| is_past(worst, rule));
+    rules.iter().any(|rule| is_over(*rule) || judge.fails_across_gaps(*rule))
+}
+
+fn is_past(worst: Change, rule: Rule) -> bool {
+    worst.watts > rule.watts() * (1.0 + 1e-9)
 }
 
 struct Judge<'a> {
     profile: &'a Profile,
     waves: OnceCell<Vec<Waves<'a>>>,
+    /// The last span and its rise and fall, since a ramp's two directions come together.
+    changes: Cell<(f64, [Change; 2])>,
 }
 
 impl<'a> Judge<'a> {
     fn new(profile: &'a Profile) -> Self {
-        Self { profile, waves: OnceCell::new() }
+        Self { profile, waves: OnceCell::new(), changes: Cell::new((f64::NAN, Default::default())) }
+    }
+
+    fn worst(&self, rule: Rule) -> Option<Change> {
+        let changes = |span_s: f64| {
+            if self.changes.get().0 != span_s {
+                let Profile { times_s, watts, after_gaps, .. } = self.profile;
+                self.changes.set((span_s, change::largest(times_s, watts, after_gaps, span_s)));
+            }
+            self.changes.get().1
+        };
+        match rule {
+            Rule::RampUp { span_s, .. } => Some(changes(span_s)[0]),
+            Rule::RampDown { span_s, .. } => Some(changes(span_s)[1]),
+            Rule::Swing { span_s, .. } => changes(span_s).into_iter().reduce(Change::max),
+            Rule::Band { low_hz, high_hz, .. } => self.amplitude(low_hz, high_hz),
+        }
     }
 
     fn check(&self, rule: Rule) -> Check {
-        let Profile { times_s, watts, after_gaps, .. } = self.profile;
-        let changes = |span_s| change::largest(times_s, watts, after_gaps, span_s);
-        let (worst, per_s, blind_spot) = match rule {
-            Rule::RampUp { span_s, .. } => {
-                (Some(changes(span_s)[0]), Some(span_s), self.blind_to_span(span_s, 1.0))
+        let (per_s, blind_spot) = match rule {
+            Rule::RampUp { span_s, .. } | Rule::RampDown { span_s, .. } => {
+                (Some(span_s), self.blind_to_span(span_s, 1.0))
             }
-            Rule::RampDown { span_s, .. } => {
-                (Some(changes(span_s)[1]), Some(span_s), self.blind_to_span(span_s, 1.0))
-            }
-            Rule::Swing { span_s, .. } => {
-                let [rise, fall] = changes(span_s);
-                (Some(rise.max(fall)), None, self.blind_to_span(span_s, 2.0))
-            }
-            Rule::Band { low_hz, high_hz, .. } => {
-                (self.amplitude(low_hz, high_hz), None, self.blind_to_band(low_hz, high_hz))
-            }
+            Rule::Swing { span_s, .. } => (None, self.blind_to_span(span_s, 2.0)),
+            Rule::Band { low_hz, high_hz, .. } => (None, self.blind_to_band(low_hz, high_hz)),
         };
+        let worst = self.worst(rule);
         let verdict = match worst {
-            Some(worst) if worst.watts > rule.watts() * (1.0 + 1e-9) => Verdict::Fail,
+            Some(worst) if is_past(worst, rule) => Verdict::Fail,
             Some(_) if blind_spot.is_none() => Verdict::Pass,
             _ => Verdict::Unobservable,
         };

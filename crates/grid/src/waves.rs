@@ -4,8 +4,6 @@
 //! filter reaches far past a trace's ends, where any guess shows up as false amplitude. So steady
 //! tones are fitted first and sorted by their exact frequency, and only the rest is filtered.
 
-use realfft::num_complex::Complex64;
-
 use crate::Sampling;
 use crate::change::{self, Change};
 use crate::fourier::{self, places, remove_trend, turning};
@@ -31,34 +29,28 @@ struct Tone {
 }
 
 impl Tone {
-    /// By least squares, on cells that have no trend. The window is symmetric, so the cosine and
-    /// the mean are independent of the sine and the slope.
-    fn fit(cells: &[f64], window: &[f64], cycles: f64) -> Self {
-        let [mut all, mut spread, mut cos, mut sin] = [0.0; 4];
-        let (mut cos_squares, mut found) = (0.0, Complex64::default());
-        let waves = turning(cycles, cells.len()).zip(places(cells.len()));
-        for ((value, weight), (turn, place)) in cells.iter().zip(window).zip(waves) {
-            (all, spread) = (all + weight, spread + weight * place * place);
-            (cos, sin) = (cos + weight * turn.re, sin + weight * place * turn.im);
-            cos_squares += weight * turn.re * turn.re;
-            found += turn * (weight * value);
-        }
+    /// By least squares, on cells that have no trend and are `windowed` by Hann. That is symmetric,
+    /// so the cosine and the mean are independent of the sine and the slope. `spread` is the sum of
+    /// the window times the square of the place.
+    fn fit(windowed: &[f64], spread: f64, cycles: f64) -> Self {
+        let (count, found) = (windowed.len(), fourier::component(windowed, cycles));
+        let (all, (cos, sin)) = (0.5 * count as f64, fourier::hann_sums(cycles, count));
+        let cos_squares = 0.5 * (all + fourier::hann_sums(2.0 * cycles, count).0);
         let cos_w = found.re / (cos_squares - cos * cos / all);
         let sin_w = found.im / (all - cos_squares - sin * sin / spread);
         Self { cycles, cos_w, sin_w, explained: cos_w * found.re + sin_w * found.im }
     }
 
-    fn strongest(cells: &[f64], window: &[f64], most_cycles: f64) -> Option<Self> {
-        let windowed = cells.iter().zip(window).map(|(value, weight)| value * weight);
-        let bins = fourier::forward(windowed.collect(), 2 * cells.len());
+    fn strongest(windowed: &[f64], spread: f64, most_cycles: f64) -> Option<Self> {
+        let bins = fourier::forward(windowed.to_vec(), 2 * windowed.len());
         let searched = (2.0 * FEWEST_CYCLES) as usize..(2.0 * most_cycles) as usize;
         let bin = searched.max_by(|a, b| bins[*a].norm_sqr().total_cmp(&bins[*b].norm_sqr()))?;
         let mut cycles = 0.5 * bin as f64;
         for step in [0.3, 0.05] {
-            let explained = |offset: f64| Self::fit(cells, window, cycles + offset).explained;
+            let explained = |offset: f64| Self::fit(windowed, spread, cycles + offset).explained;
             cycles += step * fourier::vertex([-step, 0.0, step].map(explained));
         }
-        Some(Self::fit(cells, window, cycles))
+        Some(Self::fit(windowed, spread, cycles))
     }
 
     fn add_to(&self, cells: &mut [f64], gain: f64) {
@@ -88,10 +80,12 @@ impl<'a> Waves<'a> {
             |cells: &[f64]| cells.iter().zip(&window).map(|(v, w)| v * v * w).sum::<f64>();
         remove_trend(&mut rest, |at| window[at]);
         let (mut tones, negligible) = (Vec::new(), 1e-6 * squares(&rest));
+        let spread = window.iter().zip(places(rest.len())).map(|(w, at)| w * at * at).sum();
         while tones.len() < MOST_TONES {
+            let windowed: Vec<f64> = rest.iter().zip(&window).map(|(v, w)| v * w).collect();
             let least = (LEAST_TONE_SHARE * squares(&rest)).max(negligible);
             // Up to the sampling rate, to take out each tone's mirror image too.
-            let tone = Tone::strongest(&rest, &window, readings);
+            let tone = Tone::strongest(&windowed, spread, readings);
             let Some(tone) = tone.filter(|tone| tone.explained > least) else { break };
             tone.add_to(&mut rest, -1.0);
             remove_trend(&mut rest, |at| window[at]);
@@ -128,7 +122,9 @@ impl<'a> Waves<'a> {
         let (mut steady_w, mut doubt) = (0.0, 1.0);
         for tone in &self.tones {
             let hz = tone.cycles / self.length_s;
-            tone.add_to(&mut inside, gain(hz));
+            if gain(hz) > 0.0 {
+                tone.add_to(&mut inside, gain(hz));
+            }
             let seen_w = 2.0 * tone.cos_w.hypot(tone.sin_w);
             let tone_w = seen_w * share(hz) * self.sampling.correction(hz);
             if tone_w > steady_w {

@@ -118,15 +118,55 @@ fn claim_rows(seeds: &[u64]) -> Result<Vec<Row>> {
         for (name, baseline) in
             [(STATIC_SAFE, &safe), ("best fixed limit", &best_fixed), ("uncontrolled", &free)]
         {
-            rows.push(row(
-                &format!("{lever}, against {name}"),
-                CLAIMED_CHANGE,
-                Prediction,
-                &ours,
-                baseline,
-            ));
+            rows.push(
+                row(
+                    &format!("{lever}, against {name}"),
+                    CLAIMED_CHANGE,
+                    Prediction,
+                    &ours,
+                    baseline,
+                )
+                .claimed(),
+            );
         }
     }
     rows.push(row("uncontrolled, against static safe", 0.802 / 1.219 - 1.0, Input, &free, &safe));
     Ok(rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Claim;
+
+    fn find<'a>(rows: &'a [Row], arm: &str, metric: &str) -> &'a Row {
+        rows.iter().find(|row| row.arm == arm && row.metric == metric).unwrap()
+    }
+
+    #[test]
+    fn the_fleets_peak_falls_with_each_arrangement_as_in_the_paper() {
+        let rows = fleet_rows(&[1]).unwrap();
+        let arms = ["aligned", "random", "staggered", "staggered, with control"];
+        let peaks = arms.map(|arm| find(&rows, arm, "peak_nameplate_share"));
+        assert!(peaks.is_sorted_by(|a, b| a.ours > b.ours), "{peaks:?}");
+        assert!(peaks.iter().all(|row| (row.ours - row.paper.unwrap()).abs() < 0.1), "{peaks:?}");
+        assert!(arms.iter().all(|arm| find(&rows, arm, "violation_share").ours == 0.0));
+        assert!(find(&rows, arms[3], "throughput_change").ours < -0.01);
+    }
+
+    #[test]
+    fn control_saves_only_against_a_throttled_baseline() {
+        let rows = claim_rows(&[1, 2]).unwrap();
+        let row = |arm| find(&rows, arm, "cost_and_carbon_change");
+        let [safe, fixed, free] = [
+            "pacing, against static safe",
+            "pacing, against best fixed limit",
+            "pacing, against uncontrolled",
+        ]
+        .map(row);
+        assert!(safe.ours < -0.2 && safe.ours < fixed.ours && fixed.ours < 0.0 && free.ours > 0.0);
+        assert_eq!(free.claim, Some(Claim::Fails));
+        let fitted = row("uncontrolled, against static safe");
+        assert!((fitted.ours - fitted.paper.unwrap()).abs() < 0.02 && fitted.claim.is_none());
+    }
 }

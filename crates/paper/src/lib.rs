@@ -16,7 +16,7 @@ mod row;
 mod windows;
 
 use rayon::prelude::*;
-pub use row::{Role, Row};
+pub use row::{Claim, Role, Row};
 use serde::Serialize;
 use wattgate_control::Provenance;
 use wattgate_control::policy::PolicyFileError;

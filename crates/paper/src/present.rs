@@ -2,7 +2,7 @@
 
 use wattgate_report::{Report, Section, Table, format};
 
-use crate::{EXPERIMENTS, Reproduction, Role, Row, live_arms, replay};
+use crate::{Claim, EXPERIMENTS, Reproduction, Role, Row, live_arms, replay};
 
 const SOURCE: &str = "The paper is Curcio, arXiv 2608.11226. Its headline percentages come from its abstract, and its other figures from a second-hand digest; its code and traces are not known.";
 const ROLES: &str = "An input is a figure that the scenario was fitted to, so agreement there proves nothing. Nothing was fitted to a prediction.";
@@ -17,7 +17,7 @@ fn figure(metric: &str, value: f64) -> String {
 }
 
 fn table<'a>(rows: impl Iterator<Item = &'a Row>) -> Table {
-    let mut table = Table::new(["Arm", "Figure", "Paper", "Ours", "95% interval", "Role"]);
+    let mut table = Table::new(["Arm", "Figure", "Paper", "Ours", "95% interval", "Role", "Claim"]);
     for row in rows {
         let show = |value| figure(row.metric, value);
         table.row([
@@ -27,6 +27,7 @@ fn table<'a>(rows: impl Iterator<Item = &'a Row>) -> Table {
             show(row.ours),
             format!("{} to {}", show(row.ours_low), show(row.ours_high)),
             if row.role == Role::Input { "input" } else { "prediction" }.to_owned(),
+            format::cell(row.claim, |claim| format!("{claim:?}").to_lowercase()),
         ]);
     }
     table
@@ -64,9 +65,25 @@ impl Reproduction {
         ))
     }
 
+    fn claim_finding(&self) -> Option<String> {
+        let claims = || self.rows.iter().filter(|row| row.claim.is_some());
+        let best = claims().min_by(|a, b| a.ours.total_cmp(&b.ours))?;
+        let holding = claims().filter(|row| row.claim == Some(Claim::Holds));
+        let verdict = match holding.map(|row| row.arm.as_str()).collect::<Vec<_>>().join("; ") {
+            arms if arms.is_empty() => "is shown against no baseline".to_owned(),
+            arms => format!("holds for {arms}"),
+        };
+        Some(format!(
+            "The claim of 30% less cost and carbon {verdict}; the largest change is {} ({}).",
+            format::change(best.ours),
+            best.arm
+        ))
+    }
+
     pub fn report(&self) -> Report {
         let simulated = format!("Every figure of ours is simulated, over {} seeds.", self.seeds);
-        let findings = [Some(simulated), self.live_finding(), self.replay_finding()];
+        let findings =
+            [Some(simulated), self.live_finding(), self.replay_finding(), self.claim_finding()];
         let finding = findings.into_iter().flatten().collect::<Vec<_>>().join(" ");
         let mut report = Report::new("The paper's experiments", finding);
         for experiment in EXPERIMENTS {

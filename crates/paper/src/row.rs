@@ -11,6 +11,15 @@ pub enum Role {
     Prediction,
 }
 
+/// Whether a claimed saving is reached, by our 95% interval.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Claim {
+    Holds,
+    Inconclusive,
+    Fails,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Row {
     pub experiment: &'static str,
@@ -27,6 +36,9 @@ pub struct Row {
     pub lowest_seed: f64,
     pub highest_seed: f64,
     pub role: Role,
+    /// Only where the paper's figure is a claim made of it, and not one of its results.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
 }
 
 impl Row {
@@ -55,7 +67,18 @@ impl Row {
             lowest_seed,
             highest_seed: values.iter().copied().fold(f64::NEG_INFINITY, f64::max),
             role,
+            claim: None,
         }
+    }
+
+    /// Takes the paper's figure as a claim that ours is no higher.
+    pub(crate) fn claimed(self) -> Self {
+        let judge = |claimed: f64| match (self.ours_low > claimed, self.ours_high <= claimed) {
+            (true, _) => Claim::Fails,
+            (_, true) => Claim::Holds,
+            _ => Claim::Inconclusive,
+        };
+        Self { claim: self.paper.map(judge), ..self }
     }
 }
 
@@ -68,5 +91,15 @@ mod tests {
         let row = Row::new("arm", "tokens", None, Role::Prediction, [9.0, 10.0, 11.0]);
         assert_eq!((row.ours, row.lowest_seed, row.highest_seed), (10.0, 9.0, 11.0));
         assert!((row.ours_high - 10.0 - 4.3027 / 3.0_f64.sqrt()).abs() < 1e-3);
+    }
+
+    #[test]
+    fn a_claim_holds_only_if_the_whole_interval_reaches_it() {
+        let claim = |values: [f64; 3]| {
+            Row::new("arm", "change", Some(-0.3), Role::Prediction, values).claimed().claim
+        };
+        assert_eq!(claim([-0.35, -0.36, -0.37]), Some(Claim::Holds));
+        assert_eq!(claim([-0.30, -0.31, -0.32]), Some(Claim::Inconclusive));
+        assert_eq!(claim([-0.20, -0.21, -0.22]), Some(Claim::Fails));
     }
 }

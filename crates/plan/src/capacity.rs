@@ -3,6 +3,9 @@
 //! Added GPUs are taken to swing with those of the level's highest unit, so a peak grows in
 //! proportion. Independent jobs would do better, which is left as a margin. Staggered jobs hide
 //! each other's peaks only as a whole set, so GPUs short of another whole set count as aligned.
+//!
+//! Fewer jobs even each other out less, so a peak does not shrink in proportion. A GPU that must go
+//! takes only its mean power off the peak, unless the aligned peak allows more to stay.
 
 use std::collections::BTreeMap;
 
@@ -31,13 +34,32 @@ pub(crate) struct Room {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Peak {
     pub whole_w: f64,
-    /// A part of the unit's GPUs draws no more than its share of this.
-    pub in_parts_w: f64,
+    /// No part of the unit's GPUs draws more than its share of this.
+    pub aligned_w: f64,
+    /// The least mean power of a GPU in any unit. `None` where the jobs are staggered.
+    pub mean_each_w: Option<f64>,
 }
 
 impl Peak {
     pub fn proportional(watts: f64) -> Self {
-        Self { whole_w: watts, in_parts_w: watts }
+        Self { whole_w: watts, aligned_w: watts, mean_each_w: None }
+    }
+
+    /// The GPUs that can join these `gpus`, each with `brought_w` of other load, while they may
+    /// draw `line_w`. It is negative where some must go.
+    fn room(self, gpus: f64, brought_w: f64, line_w: f64) -> f64 {
+        let with_load_w = |watts: f64| (watts + brought_w * gpus).max(f64::EPSILON);
+        let (set_w, aligned_w) =
+            (with_load_w(self.whole_w), with_load_w(self.aligned_w.max(self.whole_w)));
+        let more_sets = (line_w - self.whole_w) / set_w;
+        let whole_sets = (more_sets + 1e-9).floor().max(-1.0);
+        let in_sets = whole_sets + (more_sets - whole_sets) * set_w / aligned_w;
+        let share = match self.mean_each_w {
+            None => in_sets,
+            Some(_) if whole_sets >= 0.0 => more_sets,
+            Some(each_w) => in_sets.max(more_sets * set_w / with_load_w(each_w * gpus)),
+        };
+        share * gpus
     }
 }
 
@@ -142,22 +164,13 @@ impl<'a> Sizing<'a> {
         let share = if all_feeds { 1.0 } else { level.usable_share };
         let (mut occupied, mut empty) = (UNLIMITED, UNLIMITED);
         for limit in &level.limits {
-            let (each_w, odd_one_w) = if held.gpus > 0 {
-                let Peak { whole_w, in_parts_w } = peak(index, limit.window_s)?;
-                (whole_w / gpus, in_parts_w.max(whole_w) / gpus)
-            } else {
-                (self.nameplate_w, self.nameplate_w)
-            };
-            let spare_w =
-                self.tree.it_power_w(index, *limit, share) - held.other_load_w - each_w * gpus;
-            let set_w = (each_w + brought_w) * gpus;
-            let sets = if odd_one_w > each_w && set_w > 0.0 {
-                (spare_w / set_w + 1e-9).floor().max(-1.0)
-            } else {
-                0.0
-            };
-            let odd = (spare_w - sets * set_w) / (odd_one_w + brought_w).max(f64::EPSILON);
-            let more = sets * gpus + odd + 1e-9;
+            let line_w = self.tree.it_power_w(index, *limit, share) - held.other_load_w;
+            let more = 1e-9
+                + if held.gpus > 0 {
+                    peak(index, limit.window_s)?.room(gpus, brought_w, line_w)
+                } else {
+                    line_w / (self.nameplate_w + brought_w)
+                };
             let room = |gpus| Room { gpus, limiter: Some((index, *limit)) };
             if !level.is_machine() {
                 (occupied, empty) = (occupied.least(room(more)), empty.least(room(more + gpus)));

@@ -138,6 +138,7 @@ pub(crate) fn assumptions(study: &Study<'_>) -> Vec<String> {
         (true, "Staggered: the peak is that of the recordings. Its prediction keeps the delays only for jobs with a steady rhythm, and holds only while a scheduler keeps those in step.".to_owned()),
         (true, "A limit whose own window supports no tail claim is held against a shorter window's peak, which is stricter.".to_owned()),
         (true, "Added GPUs run the same jobs, and peak together with those already there. Staggered, they repeat today's copies and delays as whole sets, and any short of a set count as aligned.".to_owned()),
+        (true, "Where GPUs must go, the same share of each job goes, and each GPU takes only its mean power off the peak.".to_owned()),
         (tree.levels().iter().skip(1).any(|level| !level.is_machine() && !level.limits.is_empty()), TWO_PLACEMENTS.to_owned()),
         (!request.tree.is_bounded(0), format!(
             "No limit bounds the site, so it is taken to be built for its GPUs' nameplate and no more ({}); --budget gives the real one.",

@@ -3,7 +3,7 @@
 use crate::capacity::{Fit, Peak, Sizing};
 use crate::evidence::{Allowance, Ranks};
 use crate::gauge::{GROWTHS, Gauge, Purpose};
-use crate::layout::Portion;
+use crate::layout::{Occupancy, Portion};
 use crate::study::{Draws, Study};
 use crate::timeline::peak_against;
 use crate::tree::GPU_LEVEL;
@@ -27,6 +27,8 @@ pub(crate) struct Peaks<'a> {
     aligned_w: &'a [f64],
     /// By level, then by window. `None` where a job's trace supports no claim.
     margins: Vec<Option<Margin>>,
+    /// By level, as [`Peak::mean_each_w`].
+    means_each_w: Vec<f64>,
     sizing: Sizing<'a>,
 }
 
@@ -54,7 +56,16 @@ impl<'a> Peaks<'a> {
         }
         let nameplate_w = study.request.jobs.iter().map(|job| job.nameplate_w).fold(0.0, f64::max);
         let sizing = Sizing::new(study.tree, study.layout, nameplate_w);
-        Self { study, gauges, aligned_w, margins, sizing }
+        let each_w = |(mix, _): &(Vec<Portion>, usize)| {
+            let sum = |of: &dyn Fn(usize) -> f64| -> f64 {
+                mix.iter().map(|portion| portion.copies * of(portion.job)).sum()
+            };
+            sum(&|job| study.cycles[job].mean_w)
+                / sum(&|job| study.request.jobs[job].gpus_a_copy() as f64)
+        };
+        let least_w = |level: &Occupancy| level.mixes.iter().map(each_w).fold(f64::MAX, f64::min);
+        let means_each_w = study.layout.levels.iter().map(least_w).collect();
+        Self { study, gauges, aligned_w, margins, means_each_w, sizing }
     }
 
     pub fn worst_case(&self, draws: &Draws) -> Outcome {
@@ -158,10 +169,11 @@ impl<'a> Peaks<'a> {
                         Some(factor * self.predicted_w(first + at, peaks_w[first + at], basis)?)
                     })
                 };
-                let whole_w = peak_w(basis)?;
-                let aligned = Basis { worst_case: true, ..basis };
-                let in_parts_w = if basis.staggered { peak_w(aligned)? } else { whole_w };
-                Some(Peak { whole_w, in_parts_w })
+                Some(Peak {
+                    whole_w: peak_w(basis)?,
+                    aligned_w: peak_w(Basis { worst_case: true, ..basis })?,
+                    mean_each_w: (!basis.staggered).then_some(factor * self.means_each_w[level]),
+                })
             })
         };
         basis.draws.peaks_w.iter().map(fit).collect()

@@ -114,16 +114,16 @@ impl Costs {
 type Remedy = (&'static str, fn(&Sizer<'_>) -> Design);
 
 const REMEDIES: [Remedy; 10] = [
-    ("none", |sizer| sizer.untouched()),
+    ("none", |sizer| sizer.untouched().clone()),
     ("filler", |sizer| sizer.floor_alone(Holder::Filler)),
     ("gpu_smoothing", |sizer| sizer.floor_alone(Holder::Gpu)),
-    ("rack_storage", |sizer| sizer.stored(&sizer.untouched(), &sizer.terms.rack_storage)),
-    ("site_battery", |sizer| sizer.stored(&sizer.untouched(), &sizer.terms.site_battery)),
-    ("stagger", |sizer| sizer.staggered()),
+    ("rack_storage", |sizer| sizer.stored(sizer.untouched(), &sizer.terms.rack_storage)),
+    ("site_battery", |sizer| sizer.stored(sizer.untouched(), &sizer.terms.site_battery)),
+    ("stagger", |sizer| sizer.staggered().clone()),
     ("filler+rack_storage", |sizer| sizer.combined(Holder::Filler, &sizer.terms.rack_storage)),
     ("gpu_smoothing+rack_storage", |sizer| sizer.combined(Holder::Gpu, &sizer.terms.rack_storage)),
     ("gpu_smoothing+site_battery", |sizer| sizer.combined(Holder::Gpu, &sizer.terms.site_battery)),
-    ("stagger+rack_storage", |sizer| sizer.stored(&sizer.staggered(), &sizer.terms.rack_storage)),
+    ("stagger+rack_storage", |sizer| sizer.stored(sizer.staggered(), &sizer.terms.rack_storage)),
 ];
 
 /// Doing nothing, then each remedy. `progress` gets shares up to 1.
@@ -137,9 +137,9 @@ pub fn compare_remedies(
         return Err(ProfileError::TooLong { most: MOST_READINGS, command: "grid smooth" });
     }
     let sizer = Sizer::new(profile, rules, terms);
-    let is_needed = sizer.fails(&sizer.untouched());
+    let is_needed = sizer.fails(sizer.untouched());
     let outcome = |(name, size): &Remedy| {
-        let design = if is_needed { size(&sizer) } else { sizer.untouched() };
+        let design = if is_needed { size(&sizer) } else { sizer.untouched().clone() };
         let checks = judge(&design.profile, rules);
         let (costs, battery) = (sizer.costs(&design), design.store.map(|store| store.battery));
         Outcome {

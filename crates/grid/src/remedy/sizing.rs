@@ -1,11 +1,14 @@
 //! Searches each remedy's settings for the cheapest that leaves no failure.
 
+use std::sync::OnceLock;
+
 use super::floor::{Floor, Job};
 use super::stagger::Stagger;
 use super::{Costs, Store, StoreTerms, Terms};
 use crate::{Profile, Rule, check, judge};
 
-const HALVINGS: u32 = 10;
+/// A search tries sizes from 0 to 1 in this many steps.
+const SIZES: u32 = 1024;
 /// Of the slope that the rules allow. The job's own swings need the rest.
 const RAMP_SHARES: [f64; 3] = [0.95, 0.6, 0.25];
 /// Of the way from idle to the highest floor, beside storage.
@@ -34,11 +37,20 @@ pub(super) struct Design {
     pub floor: Option<Floor>,
     pub store: Option<Store>,
     pub stagger: Option<Stagger>,
+    fails: OnceLock<bool>,
 }
 
 impl Design {
     fn of(profile: Profile) -> Self {
-        Self { profile, burned_j: 0.0, slowdown: 0.0, floor: None, store: None, stagger: None }
+        Self {
+            profile,
+            burned_j: 0.0,
+            slowdown: 0.0,
+            floor: None,
+            store: None,
+            stagger: None,
+            fails: OnceLock::new(),
+        }
     }
 
     pub fn wasted_j(&self) -> f64 {
@@ -52,21 +64,30 @@ pub(super) struct Sizer<'a> {
     /// As each holder sees it.
     jobs: [Job<'a>; 2],
     rules: &'a [Rule],
+    /// The rules again. A band takes far longer to judge than a ramp or a swing.
+    bands: Vec<Rule>,
+    changes: Vec<Rule>,
     peak_w: f64,
+    untouched: Design,
+    staggered: OnceLock<Design>,
 }
 
 impl<'a> Sizer<'a> {
     pub fn new(profile: &'a Profile, rules: &'a [Rule], terms: &'a Terms) -> Self {
         let jobs = [RUNNING_TO_FILLER, RUNNING_TO_GPU].map(|running| Job::new(profile, running));
-        Self { terms, profile, jobs, rules, peak_w: profile.peak_w() }
+        let (bands, changes) = rules.iter().partition(|rule| matches!(rule, Rule::Band { .. }));
+        let (untouched, staggered) = (Design::of(profile.clone()), OnceLock::new());
+        let peak_w = profile.peak_w();
+        Self { terms, profile, jobs, rules, bands, changes, peak_w, untouched, staggered }
     }
 
-    pub fn untouched(&self) -> Design {
-        Design::of(self.profile.clone())
+    pub fn untouched(&self) -> &Design {
+        &self.untouched
     }
 
     pub fn fails(&self, design: &Design) -> bool {
-        check::fails(&design.profile, self.rules)
+        let breaks = |rules| check::fails(&design.profile, rules);
+        *design.fails.get_or_init(|| breaks(&self.changes) || breaks(&self.bands))
     }
 
     pub fn costs(&self, design: &Design) -> Costs {
@@ -90,27 +111,26 @@ impl<'a> Sizer<'a> {
         }
         let ramps = [None].into_iter().chain(RAMP_SHARES.map(Some));
         let settings = ramps.flat_map(|ramp| delays_s.iter().map(move |delay_s| (ramp, *delay_s)));
-        self.best(settings.map(|(ramp, delay_s)| {
-            self.smallest(|share| self.floored(holder, share, ramp, delay_s)).1
-        }))
+        let mut designs = Vec::new();
+        for (ramp, delay_s) in settings {
+            let design = |share| self.floored(holder, share, ramp, delay_s);
+            designs.extend(self.smallest(design, self.least_cost(&designs)).map(|found| found.1));
+        }
+        self.best(designs)
     }
 
     pub fn combined(&self, holder: Holder, kind: &StoreTerms) -> Design {
         let mut designs = Vec::new();
-        let mut least_cost = f64::MAX;
         for ramp in [None, Some(RAMP_SHARES[0])] {
             for share in FLOOR_SHARES {
                 let floored = self.floored(holder, share, ramp, self.stop_delay_s(holder));
-                if self.costs(&floored).total() < least_cost {
-                    let design = self.stored(&floored, kind);
-                    if !self.fails(&design) {
-                        least_cost = least_cost.min(self.costs(&design).total());
-                    }
-                    designs.push(design);
+                let to_beat = self.least_cost(&designs);
+                if to_beat.is_none_or(|cost| self.costs(&floored).total() < cost) {
+                    designs.push(self.stored(&floored, kind));
                 }
             }
         }
-        self.best(designs.into_iter())
+        self.best(designs)
     }
 
     /// Adds the least storage that `load` needs, or as much of it as is allowed.
@@ -126,19 +146,23 @@ impl<'a> Sizer<'a> {
             let [most_w, most_j] = [most_w, most_j].map(|most| most.unwrap_or(f64::MAX));
             let (profile, store) =
                 kind.run(profile, kind.size(profile, smoothing_s, most_w, most_j));
-            Design { profile, store: Some(store), ..*load }
+            Design { profile, store: Some(store), fails: OnceLock::new(), ..*load }
         };
-        let (share, _) = self.smallest(|share| design(share, None, None));
-        design(share, self.terms.most_storage_w, self.terms.most_storage_j)
+        let Terms { most_storage_w, most_storage_j, .. } = *self.terms;
+        match self.smallest(|share| design(share, None, None), None) {
+            Some((_, found)) if most_storage_w.or(most_storage_j).is_none() => found,
+            found => design(found.map_or(1.0, |found| found.0), most_storage_w, most_storage_j),
+        }
     }
 
-    pub fn staggered(&self) -> Design {
+    pub fn staggered(&self) -> &Design {
         let (profile, jobs) = (self.profile, self.terms.jobs.unwrap_or(SUPPOSED_JOBS));
         let design = |stagger: Stagger| Design {
             stagger: Some(stagger).filter(|_| jobs > 1),
             ..Design::of(stagger.apply(profile))
         };
-        self.best(Stagger::candidates(profile, jobs).into_iter().map(design))
+        self.staggered
+            .get_or_init(|| self.best(Stagger::candidates(profile, jobs).into_iter().map(design)))
     }
 
     fn stop_delay_s(&self, holder: Holder) -> f64 {
@@ -171,33 +195,69 @@ impl<'a> Sizer<'a> {
         }
     }
 
-    /// The least size from 0 to 1 found not to fail, or else the largest.
-    fn smallest(&self, design: impl Fn(f64) -> Design) -> (f64, Design) {
-        let (mut failing, mut enough) = (0.0, (1.0, design(1.0)));
-        if self.fails(&enough.1) {
-            return enough;
-        }
-        for _ in 0..HALVINGS {
-            let share = 0.5 * (failing + enough.0);
-            match design(share) {
-                tried if self.fails(&tried) => failing = share,
-                tried => enough = (share, tried),
+    /// Of those that do not fail.
+    fn least_cost(&self, designs: &[Design]) -> Option<f64> {
+        let enough = designs.iter().filter(|design| !self.fails(design));
+        enough.map(|design| self.costs(design).total()).reduce(f64::min)
+    }
+
+    /// The least size from 0 to 1 found not to fail, or else the largest. With a cost `to_beat` it
+    /// is `None` unless it is cheaper and does not fail.
+    ///
+    /// Cost, then ramps and swings, narrow the search before any band is judged.
+    fn smallest(
+        &self,
+        design: impl Fn(f64) -> Design,
+        to_beat: Option<f64>,
+    ) -> Option<(f64, Design)> {
+        let at = |size: u32| design(f64::from(size) / f64::from(SIZES));
+        let is_dear = |size| to_beat.is_some_and(|cost| self.costs(&at(size)).total() >= cost);
+        let most = if is_dear(SIZES) { first(0, SIZES, is_dear) - 1 } else { SIZES };
+        let is_steady =
+            |size| self.changes.is_empty() || !check::fails(&at(size).profile, &self.changes);
+        let has_hope = most > 0 && is_steady(most);
+        let least = if has_hope { first(0, most, is_steady) } else { most };
+
+        let mut found = (least, at(least));
+        if least < most && self.fails(&found.1) {
+            found = (most, at(most));
+            if !self.fails(&found.1) {
+                first(least, most, |size| {
+                    let tried = at(size);
+                    let is_enough = !self.fails(&tried);
+                    if is_enough {
+                        found = (size, tried);
+                    }
+                    is_enough
+                });
             }
         }
-        enough
+        let counts = to_beat.is_none() || has_hope && !self.fails(&found.1);
+        counts.then(|| (f64::from(found.0) / f64::from(SIZES), found.1))
     }
 
     /// The cheapest that does not fail, or else the nearest miss. Of equals, the first.
-    fn best(&self, designs: impl Iterator<Item = Design>) -> Design {
-        let ranked = designs.map(|design| {
-            let shares =
-                || judge(&design.profile, self.rules).into_iter().map(|check| check.share());
-            let miss = if self.fails(&design) { shares().fold(1.0, f64::max) } else { 0.0 };
-            // Misses that differ by less than 1% of a limit are told apart by their cost.
-            let miss = (100.0 * miss).ceil();
-            (miss, self.costs(&design).total(), design)
-        });
-        let best = ranked.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        best.map_or_else(|| self.untouched(), |(.., design)| design)
+    fn best(&self, designs: impl IntoIterator<Item = Design>) -> Design {
+        let mut designs: Vec<Design> = designs.into_iter().collect();
+        // The bits of amounts that are not negative sort as the amounts do.
+        designs.sort_by_cached_key(|design| self.costs(design).total().abs().to_bits());
+        if let Some(enough) = designs.iter().position(|design| !self.fails(design)) {
+            return designs.swap_remove(enough);
+        }
+        // Misses that differ by less than 1% of a limit are told apart by their cost.
+        let percent = |design: &Design| {
+            let checks = judge(&design.profile, self.rules);
+            (100.0 * checks.iter().map(|check| check.share()).fold(1.0, f64::max)).ceil() as u64
+        };
+        designs.into_iter().min_by_key(percent).unwrap_or_else(|| self.untouched.clone())
     }
+}
+
+/// By bisection, the first number above `low` for which `holds` does, given that it does at `high`.
+fn first(mut low: u32, mut high: u32, mut holds: impl FnMut(u32) -> bool) -> u32 {
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        (low, high) = if holds(middle) { (low, middle) } else { (middle, high) };
+    }
+    high
 }

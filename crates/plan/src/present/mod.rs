@@ -41,8 +41,12 @@ pub(crate) fn finding(plan: &Plan) -> String {
         );
     };
     if !capacity.holds {
+        let rest = match capacity.safe_gpus {
+            safe if safe < plan.gpus => format!("{} would be safe", count(safe)),
+            _ => "they would fit if spread over the other units".to_owned(),
+        };
         return format!(
-            "{label}: no GPUs can be added. The {gpus} already there pass a limit ({}) with more than {risk} risk in {horizon}, and enforcing the limits would cost {} of the throughput.",
+            "{label}: no GPUs can be added. The {gpus} already there cannot be shown to keep a limit ({}) at {risk} risk in {horizon}; {rest}. Enforcing the limits would cost {} of the throughput.",
             limiter(capacity),
             percent(random.enforcement_cost)
         );

@@ -92,7 +92,7 @@ pub(super) fn limits(plan: &Plan) -> Section {
         rooms.extend(level.room_gpus.map(|gpus| format!("{} {}", level.name, number(gpus as f64))));
     }
     let section = Section::new("Each level's highest unit, at random and without control").table(table).note(
-        "Over is the violation share, and Aligned is that share in the worst case. A window without a limit is held against the level's lowest. --json has this table for every arrangement.",
+        "Over is the violation share, and Aligned is that share when all jobs peak together, which can be less: their troughs then fall together too. A window without a limit is held against the level's lowest. --json has this table for every arrangement.",
     );
     match rooms.len() {
         0 | 1 => section,
@@ -149,7 +149,14 @@ pub(super) fn jobs(plan: &Plan) -> Section {
             cell(job.control_cost, percent),
         ]);
     }
-    let delays = plan.arrangements[STAGGERED].outcome.offsets.iter().map(|offsets| {
+    let offsets = plan.arrangements[STAGGERED].outcome.offsets.iter().zip(&plan.jobs);
+    let delays = offsets.filter(|_| plan.jobs.len() > 1 || plan.jobs[0].copies > 1).map(|(offsets, job)| {
+        if job.period_s.is_none() {
+            return format!(
+                "{} keeps no steady rhythm, so its delays (in --json) fit only this recording, and earn no capacity.",
+                job.name
+            );
+        }
         let shown: Vec<String> =
             offsets.delays_s.iter().take(MOST_DELAYS_SHOWN).map(f64::to_string).collect();
         let more = if offsets.delays_s.len() > shown.len() {

@@ -143,3 +143,17 @@ fn staggered_capacity_holds_for_whole_copies() {
         assert_eq!(capacity.safe_gpus, safe_gpus, "under {limit_w} W");
     }
 }
+
+#[test]
+fn the_gpus_left_in_an_overloaded_fleet_hold_when_planned_again() {
+    for (copies, limit_w) in [(12, 2500), (60, 9000), (60, 20_000), (400, 60_000), (400, 125_000)] {
+        let site = format!("tree.level = [{{ name = 'site', limits = '{limit_w}W@1s' }}]");
+        let of = |copies| plan(&site, vec![job(copies, square(5, 800))]);
+        let overloaded = of(copies);
+        let safe = capacity(&overloaded).safe_gpus as u32;
+        assert!(!capacity(&overloaded).holds && capacity(&of(safe)).holds, "{safe} of {copies}");
+        assert!(overloaded.finding.contains(&format!("{safe} would be safe")));
+        // Nor does it give much away.
+        assert!(!capacity(&of(safe + safe / 3 + 1)).holds, "{safe} of {copies}");
+    }
+}

@@ -1,17 +1,22 @@
-//! Prints the tables of `docs/benchmarks.md`. Every figure is simulated.
+//! Prints the tables of `docs/benchmarks.md`. Every figure is simulated, but for a decision's time.
 //!
 //! Run it with `cargo bench -p wattgate-sim`. After `--`, name the tables that are wanted: `oracle`,
-//! `ablation`, `cap`, `sampling` or `built-in`. `tuning` runs them on the servers that may be tuned
-//! on, and `each` also prints each server's figures.
+//! `ablation`, `cap`, `sampling`, `built-in`, `decision` or `month`. `tuning` runs them on the servers
+//! that may be tuned on, and `each` also prints each server's figures, or each day's.
 
 mod ablation;
 mod built_in;
 mod cap;
 mod case;
+mod decision;
+mod month;
 mod oracle;
 mod sampling;
 
 use std::ops::Range;
+
+use wattgate_control::{Controller, policy};
+use wattgate_sim::{Scenario, Setup};
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -42,14 +47,24 @@ fn lever(pace: bool) -> &'static str {
     if pace { "pacing" } else { "admission" }
 }
 
+fn built_in(name: &str) -> Fallible<Scenario> {
+    Ok(Scenario::built_in(name).ok_or("no such scenario")?)
+}
+
+fn controller(policy: &str, setup: &Setup) -> Fallible<Controller> {
+    Ok(Controller::new(setup.config.clone(), policy::build(&policy.parse()?, None, setup.seed)?)?)
+}
+
 fn main() -> Fallible<()> {
     type Table = fn(Range<u64>) -> Fallible<()>;
-    let tables: [(&str, Table); 5] = [
+    let tables: [(&str, Table); 7] = [
         ("oracle", oracle::print),
         ("ablation", ablation::print),
         ("cap", cap::print),
         ("sampling", sampling::print),
         ("built-in", built_in::print),
+        ("decision", decision::print),
+        ("month", month::print),
     ];
     let all = !tables.iter().any(|(name, _)| is_asked(name));
     for (_, print) in tables.into_iter().filter(|(name, _)| all || is_asked(name)) {
