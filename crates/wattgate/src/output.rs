@@ -17,10 +17,14 @@ impl Output {
     pub fn print(self, result: &(impl Serialize + Display)) -> anyhow::Result<()> {
         let text =
             if self.json { serde_json::to_string_pretty(result)? } else { result.to_string() };
-        match writeln!(std::io::stdout().lock(), "{}", text.trim_end()) {
-            // A reader such as `head` has all that it wants.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            written => written.context("cannot write the result to stdout"),
-        }
+        write(format!("{}\n", text.trim_end()).as_bytes())
+    }
+}
+
+pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
+    match std::io::stdout().lock().write_all(bytes) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the result to stdout"),
     }
 }

@@ -1,0 +1,87 @@
+//! The energy and the work of a run or a baseline, under the keys that `analyze --json` gives them.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use serde::Deserialize;
+use wattgate_analysis::Analysis;
+use wattgate_control::{Provenance, Scope};
+use wattgate_report::format::percent;
+
+use super::checks::LEAST_COVERED;
+
+const LARGEST_RESULT_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Deserialize)]
+pub struct Work {
+    pub provenance: Provenance,
+    pub tokens: Option<u64>,
+    scope: Option<Scope>,
+    energy_j: Option<f64>,
+    duration_s: Option<f64>,
+    covered_s: f64,
+    devices: Vec<Device>,
+    run: Option<Run>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Device {
+    in_total: bool,
+}
+
+#[derive(Debug, Deserialize)]
+struct Run {
+    ended: bool,
+    exit_status: Option<i32>,
+}
+
+impl Work {
+    pub fn of(analysis: &Analysis) -> serde_json::Result<Self> {
+        serde_json::from_value(serde_json::to_value(analysis)?)
+    }
+
+    /// `None` if `path` is not a saved result, and so may be a log or a run.
+    pub fn saved_in(path: &Path) -> Option<Self> {
+        let file = path.is_file().then(|| File::open(path))?.ok()?;
+        serde_json::from_reader(BufReader::new(file.take(LARGEST_RESULT_BYTES))).ok()
+    }
+
+    /// Energy for the whole job, or for each token. An error completes a sentence about this run.
+    pub fn cost_j(&self, same_work: bool) -> Result<f64, String> {
+        let energy_j = self.energy_j.filter(|energy_j| *energy_j > 0.0).ok_or("has no energy")?;
+        let covered = self.duration_s.map_or(0.0, |duration_s| self.covered_s / duration_s);
+        if covered < LEAST_COVERED {
+            return Err(format!("has readings for only {} of its time", percent(covered)));
+        }
+        match self.run {
+            Some(Run { ended: false, .. }) => Err("has not ended, or crashed".into()),
+            Some(Run { exit_status: Some(status), .. }) if status != 0 => {
+                Err(format!("failed, with exit status {status}"))
+            }
+            _ if same_work => Ok(energy_j),
+            _ => match self.tokens {
+                Some(tokens) if tokens > 0 => Ok(energy_j / tokens as f64),
+                _ => Err(
+                    "has no count of tokens; give --tokens and --baseline-tokens, or --same-work"
+                        .into(),
+                ),
+            },
+        }
+    }
+
+    pub fn check_comparable(&self, baseline: &Self) -> Result<(), String> {
+        let devices = |work: &Self| work.devices.iter().filter(|device| device.in_total).count();
+        let (own, other) = match self.scope.zip(baseline.scope) {
+            _ if self.provenance != baseline.provenance => {
+                (format!("is {}", self.provenance), format!("is {}", baseline.provenance))
+            }
+            Some((own, other)) if own != other => (format!("reads a {own}"), format!("a {other}")),
+            _ if devices(self) != devices(baseline) => {
+                (format!("has {} devices", devices(self)), devices(baseline).to_string())
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("this run {own} and the baseline {other}, so their energy cannot be compared"))
+    }
+}

@@ -1,0 +1,111 @@
+//! `--config FILE`: a TOML file whose keys are the flags themselves.
+//!
+//! The file is turned into flags and put into the command line, so clap's definitions are its only
+//! schema and a new flag is a new key.
+
+mod file;
+mod keys;
+mod line;
+pub mod paths;
+mod values;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::anyhow;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+pub use self::file::File;
+pub use self::keys::{key_of, leaves, settable};
+use self::line::Line;
+use crate::Cli;
+
+/// The text of each setting, by key.
+pub type Settings = BTreeMap<String, Vec<OsString>>;
+
+/// A command line that names a file, and what the two said together.
+#[derive(Debug, Clone)]
+pub struct Configured {
+    line: Line,
+    /// Defaults included.
+    pub settings: Settings,
+    /// What the file says in vain, since the command line or the environment says it too.
+    pub overridden: Settings,
+}
+
+/// Reads a command line, and the file that it names. It exits on an error and after `--help`.
+pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
+    match Line::read(&words).map(Configured::load) {
+        None => (Cli::parse_from(words), None),
+        Some(Ok((cli, configured))) => (cli, Some(configured)),
+        Some(Err(error)) => {
+            clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
+        }
+    }
+}
+
+/// Every command and flag, with the global flags handed down.
+pub fn definitions() -> clap::Command {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    root
+}
+
+impl Configured {
+    pub fn path(&self) -> &Path {
+        &self.line.config
+    }
+
+    /// The same command line, with what the file holds now.
+    pub fn again(&self) -> anyhow::Result<(Cli, Self)> {
+        Self::load(self.line.clone())
+    }
+
+    fn load(line: Line) -> anyhow::Result<(Cli, Self)> {
+        let file = File::read(&line.config)?;
+        Self::merge(line, &file, false)
+    }
+
+    /// What `words` would start with `file`. Unless `is_whole`, they may lack the paths or the
+    /// wrapped command, which belong to one use and not to the file.
+    pub fn rehearse(file: &File, words: &[OsString], is_whole: bool) -> anyhow::Result<Cli> {
+        let start = ["wattgate".into(), "--config".into(), file.path().into()];
+        let line = Line::read(&[&start, words].concat()).ok_or_else(|| {
+            anyhow!("after `--` comes a command and its flags, such as `-- gate --out run`")
+        })?;
+        Ok(Self::merge(line, file, !is_whole)?.0)
+    }
+
+    fn merge(line: Line, file: &File, may_lack_operands: bool) -> anyhow::Result<(Cli, Self)> {
+        let root = definitions();
+        let command = keys::descend(&root, &line.command);
+        let given = line.given(command);
+        let (overridden, entries): (Vec<_>, Vec<_>) =
+            file.entries(&line.command).into_iter().partition(|entry| given.contains(&entry.key));
+        file.check_values(command, &entries)?;
+
+        let attempt = |stand_in| {
+            Cli::command().try_get_matches_from(line.with(command, &entries, stand_in))
+        };
+        let matches = match attempt(None) {
+            Err(error) if may_lack_operands && error.kind() == ErrorKind::MissingRequiredArgument => {
+                attempt(Some(values::stand_in))
+            }
+            first => first,
+        };
+        let matches = matches.map_err(|error| file.explain(&error, &line.command, &entries))?;
+        let own = keys::innermost(&matches);
+        let text_of = |arg: &clap::Arg| {
+            let raw = own.try_get_raw(arg.get_id().as_str()).ok().flatten();
+            (key_of(arg), raw.into_iter().flatten().map(Into::into).collect())
+        };
+        let configured = Self {
+            settings: settable(command).map(text_of).collect(),
+            overridden: overridden.iter().map(|it| (it.key.clone(), it.values.clone())).collect(),
+            line,
+        };
+        Ok((Cli::from_arg_matches(&matches)?, configured))
+    }
+}
