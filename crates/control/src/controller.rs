@@ -103,6 +103,26 @@ impl Controller {
         self.guard.reconfigure(&self.config);
     }
 
+    /// Takes the bounds on concurrency and duty, the ramp and the latency targets from `wanted`.
+    pub fn set_bounds(&mut self, wanted: &Config) -> Result<(), ConfigError> {
+        let mut config = Config {
+            min_concurrency: wanted.min_concurrency,
+            max_concurrency: wanted.max_concurrency,
+            min_duty: wanted.min_duty,
+            ramp_w_per_s: wanted.ramp_w_per_s,
+            ..self.config.clone()
+        };
+        config.goals.first_token = wanted.goals.first_token;
+        config.goals.per_token = wanted.goals.per_token;
+        config.check()?;
+        if config.goals != self.config.goals {
+            self.latency = LatencyKeeper::new(&config.goals);
+        }
+        self.config = config;
+        self.guard.reconfigure(&self.config);
+        Ok(())
+    }
+
     /// Call when a request's first token comes, and when it ends.
     pub fn note_latency(&mut self, latency: Latency) {
         self.latency.note(&latency);
@@ -117,7 +137,7 @@ impl Controller {
 
     /// Takes up where the controller that gave `memory` left off.
     pub fn recall(&mut self, memory: &Memory) {
-        if memory.format == Memory::FORMAT {
+        if memory.is_current() {
             self.guard.recall(memory);
             self.rounds.set_offsets(memory.sampling_offsets);
         }

@@ -20,4 +20,15 @@ pub struct Memory {
 
 impl Memory {
     pub(crate) const FORMAT: u32 = 1;
+
+    /// False if it is in another version's format, and so would be passed over.
+    pub fn is_current(&self) -> bool {
+        self.format == Self::FORMAT
+    }
+
+    /// For a machine that may have changed. The batch then grows only as fast as new readings
+    /// allow, since one that was admitted on old ones cannot be taken back.
+    pub fn without_head_start(self) -> Self {
+        Self { known_sequences: 0.0, ..self }
+    }
 }

@@ -43,8 +43,8 @@ impl Line {
 
 pub(crate) struct Admission {
     line: Mutex<Line>,
-    most_requests: u64,
-    most_bytes: u64,
+    most_requests: AtomicU64,
+    most_bytes: AtomicU64,
     held_bytes: AtomicU64,
     /// Kept outside the lock, since every stream event adds to it.
     tokens: AtomicU64,
@@ -58,7 +58,13 @@ impl Admission {
     pub(crate) fn new(most_requests: u64, most_bytes: u64) -> Self {
         let queue = AdmissionQueue::new(Allowance::CLOSED);
         let line = Mutex::new(Line { queue, barriers: 0, waiting_parts: 0, is_open: false });
+        let (most_requests, most_bytes) = (most_requests.into(), most_bytes.into());
         Self { line, most_requests, most_bytes, held_bytes: 0.into(), tokens: 0.into() }
+    }
+
+    pub(crate) fn set_limits(&self, most_requests: u64, most_bytes: u64) {
+        self.most_requests.store(most_requests, Relaxed);
+        self.most_bytes.store(most_bytes, Relaxed);
     }
 
     /// Waits for the request's turn. Dropping the future gives up its place, or its slot.
@@ -83,7 +89,7 @@ impl Admission {
         let ticket = line.queue.push_as(priority, demand, Waiter { turn, is_part });
         line.waiting_parts += u64::from(is_part);
         line.advance();
-        let is_over = line.waiting_requests() > self.most_requests;
+        let is_over = line.waiting_requests() > self.most_requests.load(Relaxed);
         drop(line);
         let (admission, sequences) = (Arc::clone(self), demand.sequences);
         let permit = Permit { admission, ticket, priority, sequences, stopwatch: None, seat: None };
@@ -91,7 +97,8 @@ impl Admission {
     }
 
     pub(crate) fn check_room(&self) -> Result<(), QueueFull> {
-        let is_full = self.line.lock().waiting_requests() >= self.most_requests.max(1);
+        let is_full =
+            self.line.lock().waiting_requests() >= self.most_requests.load(Relaxed).max(1);
         if is_full { Err(QueueFull) } else { Ok(()) }
     }
 
@@ -184,7 +191,11 @@ impl Room<'_> {
     pub(crate) fn grow(&mut self, bytes: u64) -> Result<(), QueueFull> {
         self.bytes += bytes;
         let held = self.admission.held_bytes.fetch_add(bytes, Relaxed) + bytes;
-        if held > self.admission.most_bytes.max(self.bytes) { Err(QueueFull) } else { Ok(()) }
+        if held > self.admission.most_bytes.load(Relaxed).max(self.bytes) {
+            Err(QueueFull)
+        } else {
+            Ok(())
+        }
     }
 }
 

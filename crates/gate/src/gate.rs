@@ -1,5 +1,7 @@
 //! The gate as its owner sees it.
 
+mod upkeep;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};

@@ -8,7 +8,7 @@ use wattgate_control::policy::{self, Policy, PolicySpec, Weights, ppo};
 use wattgate_control::units::{parse_ramp, parse_share, parse_temperature};
 use wattgate_control::{Config, Controller, Goals, LatencyTarget, Objective, ScopedBudget};
 
-use crate::online;
+use crate::{explain, online};
 
 const LARGEST_POLICY_BYTES: u64 = 64 << 20;
 
@@ -19,7 +19,7 @@ pub struct ControlArgs {
     #[arg(long = "budget", value_name = "[SCOPE:]POWER[@WINDOW]")]
     pub budgets: Vec<ScopedBudget>,
     /// auto, ppo, ppo:FILE, threshold, hysteresis, random, static:N or off
-    #[arg(long, default_value_t)]
+    #[arg(long, value_name = "POLICY", default_value_t)]
     pub policy: PolicySpec,
     /// Share of the time that a budget may be passed
     #[arg(long, value_name = "SHARE", default_value = "1%", value_parser = parse_share)]
@@ -107,6 +107,22 @@ impl ControlArgs {
     }
 
     pub fn policy(&self) -> anyhow::Result<Box<dyn Policy>> {
+        self.policy_with(|weights, out| {
+            online::learner(weights, self.goals.objective, self.seed, out)
+        })
+    }
+
+    /// As [`controller`](Self::controller), but it writes nothing and starts no thread.
+    pub fn rehearse(&self, tick_s: f64) -> anyhow::Result<Controller> {
+        let policy =
+            self.policy_with(|_, out| explain::check_output(out, &[]).map(|()| policy::auto()))?;
+        Ok(Controller::new(self.config(tick_s), policy)?)
+    }
+
+    fn policy_with(
+        &self,
+        learner: impl FnOnce(Weights, &Path) -> anyhow::Result<Box<dyn Policy>>,
+    ) -> anyhow::Result<Box<dyn Policy>> {
         let weights = match &self.policy {
             PolicySpec::Ppo(Some(file)) => Some(read_weights(file)?),
             _ => None,
@@ -122,7 +138,7 @@ impl ControlArgs {
         );
         let weights =
             Weights::load(weights.as_deref().unwrap_or(ppo::SHIPPED)).with_context(cannot_use)?;
-        online::learner(weights, self.goals.objective, self.seed, out)
+        learner(weights, out)
     }
 
     pub fn controller(&self, tick_s: f64) -> anyhow::Result<Controller> {

@@ -28,11 +28,14 @@ const FIRST_RESERVE_S: f64 = 0.4;
 pub fn parse<T: Parser>(flags: &[String]) -> anyhow::Result<T> {
     let command = T::command().no_binary_name(true).disable_help_flag(true);
     let parsed = command.try_get_matches_from(flags).and_then(|found| T::from_arg_matches(&found));
-    parsed.map_err(|error| {
-        let text = error.to_string();
-        let cause = text.split("\nUsage:").next().unwrap_or_default();
-        anyhow!("{}", cause.trim_start_matches("error: ").trim_end())
-    })
+    parsed.map_err(|error| anyhow!("{}", cause_of(&error)))
+}
+
+/// The message without the lines about usage.
+pub(crate) fn cause_of(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let cause = text.split("\nUsage:").next().unwrap_or_default();
+    cause.trim_start_matches("error: ").trim_end().to_owned()
 }
 
 /// Sends the log to stderr, each line under wattgate's name.
@@ -85,7 +88,8 @@ impl LoopArgs {
             return Ok(None);
         }
         let first_reserve_s = Some(FIRST_RESERVE_S);
-        let config = Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
+        let config =
+            Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
         let controller = Controller::new(config, self.control.policy()?)?;
         let control = Control::new(controller, self.control.policy.clone());
         Ok(Some(Control { seed: self.control.seed, ..control }))

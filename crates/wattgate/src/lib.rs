@@ -7,6 +7,7 @@
 mod arms;
 mod commands;
 mod companions;
+mod config;
 mod console;
 mod control_args;
 pub mod embed;
@@ -14,6 +15,7 @@ mod explain;
 mod firmware_args;
 mod online;
 mod output;
+mod preflight;
 mod read_args;
 mod replay;
 mod rules_arg;
@@ -24,6 +26,7 @@ mod status_line;
 mod wrapped;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -37,14 +40,17 @@ const BAD_INPUT: u8 = 2;
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+    /// Take settings from this TOML file, whose keys are the flags; a flag overrides its key, and --no-KEY leaves one out
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Every command")]
+    config: Option<PathBuf>,
 }
 
 /// Runs a command line, whose first word is the program's name. It takes the process over: call it
 /// once, and then exit.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let cli = Cli::parse_from(words);
+    let (cli, configured) = config::parse(words.into_iter().collect());
     tracing_subscriber::fmt().with_writer(|| console::Log).with_target(false).without_time().init();
-    cli.command.run().unwrap_or_else(|error| {
+    cli.command.run(configured).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         if firmware_args::is_refusal(&error) { ExitCode::FAILURE } else { BAD_INPUT.into() }
     })

@@ -79,6 +79,9 @@ impl Knowledge {
 
     pub(super) fn reconfigure(&mut self, config: &Config) {
         self.proven.rescale(config.lowest_budget_w() / self.config.lowest_budget_w());
+        if config.ramp_w_per_s != self.config.ramp_w_per_s {
+            self.ramp = config.ramp_w_per_s.map(Ramp::new);
+        }
         self.config.clone_from(config);
         for (margin, budget) in self.margins.iter_mut().zip(&config.budgets) {
             margin.set_budget(*budget);

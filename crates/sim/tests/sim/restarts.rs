@@ -1,53 +1,50 @@
-//! The first seconds after a restart, on a machine that may have changed.
+//! The first seconds after a restart, on a machine that may have changed meanwhile.
 
 use wattgate_control::policy::auto;
 use wattgate_control::{Controller, Memory};
 use wattgate_sim::{Scenario, Setup, random_scenario, simulate_with};
 
-fn changed(scenario: &Scenario, heat: f64) -> Scenario {
-    let mut hotter = Scenario { duration_s: 15.0, ..scenario.clone() };
-    hotter.engine.step_w = (heat * hotter.engine.step_w).min(hotter.gpu.limit_w);
-    hotter.engine.sequence_w = (heat * hotter.engine.sequence_w).min(hotter.gpu.limit_w);
-    hotter
+const SERVERS: u64 = 30;
+
+/// Its first 15 s, with decoding that draws `heat` times the power.
+fn restarted(scenario: &Scenario, heat: f64) -> Scenario {
+    let mut later = Scenario { duration_s: 15.0, ..scenario.clone() };
+    for watts in [&mut later.engine.step_w, &mut later.engine.sequence_w] {
+        *watts = (heat * *watts).min(scenario.gpu.limit_w);
+    }
+    later
 }
 
+/// With `--nocapture` it prints the figures that docs/configuration.md quotes.
 #[test]
-#[ignore = "prints a table"]
-fn head_starts() {
+fn a_resumed_start_passes_the_budget_no_more_than_a_fresh_one() {
     for pace in [false, true] {
-        let mut table = [[(0.0, 0.0, 0, 0); 6]; 3];
-        for seed in 0..30 {
+        // For each heat and each start: violation share, and the logarithm of tokens.
+        let mut means = [1.0, 1.25].map(|heat| (heat, [(0.0, 0.0); 3]));
+        for seed in 0..SERVERS {
             let scenario = Scenario { duration_s: 40.0, ..random_scenario(seed).unwrap() };
             let setup = Setup { pace, ..Setup::new(&scenario, 1) };
-            let fresh = || Controller::new(setup.config.clone(), auto()).unwrap();
-            let mut first = fresh();
-            simulate_with(&scenario, &setup, &mut first).unwrap();
-            let setup = Setup { seed: 2, warm_up_s: 0.0, ..setup.clone() };
-            for (row, heat) in table.iter_mut().zip([1.0, 1.1, 1.25]) {
-                let mut cold_tokens = 1.0;
-                for (cell, share) in row.iter_mut().zip([-1.0, 1.0, 0.25, 0.1, 0.0, -2.0]) {
-                    let mut one = fresh();
-                    if share != -1.0 {
-                        let mut value = toml::Value::try_from(first.memory()).unwrap();
-                        let known = value["known_sequences"].as_float().unwrap();
-                        value["known_sequences"] = (known * f64::max(share, 0.0)).into();
-                        if share == -2.0 {
-                            value["terms"] = toml::Value::Array(Vec::new());
-                        }
-                        one.recall(&value.try_into::<Memory>().unwrap());
-                    }
-                    let run = simulate_with(&changed(&scenario, heat), &setup, &mut one).unwrap();
-                    if share == -1.0 {
-                        cold_tokens = run.tokens.max(1) as f64;
-                    }
-                    cell.0 += (run.tokens.max(1) as f64 / cold_tokens).ln() / 30.0;
-                    cell.1 += run.violation_share / 30.0;
-                    cell.2 += i32::from(!run.held);
-                    cell.3 += i32::from(run.budgets.iter().any(|it| it.peak_w > 1.05 * it.watts));
+            let run = |scenario: &Scenario, seed, memory: &Memory| {
+                let mut controller = Controller::new(setup.config.clone(), auto()).unwrap();
+                controller.recall(memory);
+                let setup = Setup { seed, warm_up_s: 0.0, ..setup.clone() };
+                (simulate_with(scenario, &setup, &mut controller).unwrap(), controller.memory())
+            };
+            let learned = run(&scenario, 1, &Memory::default()).1;
+            let starts = [Memory::default(), learned.clone().without_head_start(), learned];
+            for (heat, means) in &mut means {
+                for (mean, memory) in means.iter_mut().zip(&starts) {
+                    let outcome = run(&restarted(&scenario, *heat), 2, memory).0;
+                    mean.0 += outcome.violation_share / SERVERS as f64;
+                    mean.1 += (outcome.tokens.max(1) as f64).ln() / SERVERS as f64;
                 }
             }
         }
-        println!("pace {pace}: cold, 1, .25, .1, 0, margin only");
-        table.iter().for_each(|row| println!("{row:.3?}"));
+        for (heat, [fresh, resumed, with_head_start]) in means {
+            let shares = [fresh.0, resumed.0, with_head_start.0];
+            let tokens = (resumed.1 - fresh.1).exp();
+            println!("pace {pace}, heat {heat}: shares {shares:.3?}, tokens {tokens:.2}");
+            assert!(resumed.0 <= 1.05 * fresh.0 + 0.003 && tokens > 0.85);
+        }
     }
 }

@@ -62,7 +62,11 @@ struct Checked {
 impl fmt::Display for Checked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, commands } = self;
-        write!(f, "{file} is good for: {}. No device, server or port was tried.", commands.join(", "))
+        write!(
+            f,
+            "{file} is good for: {}. No device, server or port was tried.",
+            commands.join(", ")
+        )
     }
 }
 

@@ -59,7 +59,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     } else {
         let command = args.names.iter().try_fold(&root, |outer, name| outer.find_subcommand(name));
-        let unknown = || format!("`{}` is not a command; see `wattgate --help`", args.names.join(" "));
+        let unknown =
+            || format!("`{}` is not a command; see `wattgate --help`", args.names.join(" "));
         output::write(&page(command.with_context(unknown)?)?.1)?;
     }
     Ok(ExitCode::SUCCESS)

@@ -3,12 +3,15 @@
 mod analyze;
 mod cap;
 mod compare;
+mod completions;
+mod config;
 mod demo;
 mod doctor;
 mod fit;
 mod fleet;
 pub mod gate;
 mod grid;
+mod man;
 pub mod pilot;
 mod record;
 mod reproduce;
@@ -20,6 +23,9 @@ mod watchdog;
 
 use std::process::ExitCode;
 
+use crate::config::Configured;
+use crate::control_args::ControlArgs;
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// See the gate hold a budget on a simulated GPU server, in about a minute
@@ -27,7 +33,7 @@ pub enum Command {
     /// Hold an LLM server under a power budget, as a proxy in front of it
     Gate(Box<gate::Args>),
     /// Hold any command under a power budget by pacing it
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Say what a power log or a run shows: energy, peaks, headroom and cost
     Analyze(Box<analyze::Args>),
     /// Set runs side by side, per unit of work done
@@ -54,16 +60,22 @@ pub enum Command {
     Reproduce(Box<reproduce::Args>),
     /// Measure how much each knob moves power, and at what price
     Sweep(Box<sweep::Args>),
+    /// Check a configuration file, or start one
+    Config(config::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
+    /// Print or install the manual pages
+    Man(man::Args),
     /// Resume whatever a dead wattgate left paused
     #[command(hide = true)]
     Watchdog,
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub fn run(self, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Gate(args) => gate::run(&args),
-            Self::Run(args) => run::run(args),
+            Self::Gate(args) => gate::run(&args, configured),
+            Self::Run(args) => run::run(*args, configured),
             Self::Analyze(args) => analyze::run(&args),
             Self::Compare(args) => compare::run(&args),
             Self::Record(args) => record::run(&args),
@@ -78,7 +90,30 @@ impl Command {
             Self::Pilot(args) => pilot::run(&args),
             Self::Reproduce(args) => reproduce::run(&args),
             Self::Sweep(args) => sweep::run(&args),
+            Self::Config(args) => config::run(&args),
+            Self::Completions(args) => completions::run(&args),
+            Self::Man(args) => man::run(&args),
             Self::Watchdog => watchdog::run(),
+        }
+    }
+
+    /// Finds what would stop a start, beyond what each flag's parser does. It changes nothing.
+    pub fn check(&self) -> anyhow::Result<()> {
+        match self {
+            Self::Gate(args) => gate::check(args),
+            Self::Run(args) => run::check(args),
+            Self::Analyze(args) => args.check(),
+            Self::Record(args) => args.check(),
+            _ => Ok(()),
+        }
+    }
+
+    /// The controller's flags, of a command that can reload them.
+    pub fn control(&self) -> Option<&ControlArgs> {
+        match self {
+            Self::Gate(args) => Some(&args.control),
+            Self::Run(args) => Some(&args.control),
+            _ => None,
         }
     }
 }

@@ -41,6 +41,13 @@ pub struct Args {
     backstop: BackstopArgs,
 }
 
+impl Args {
+    pub fn check(&self) -> anyhow::Result<()> {
+        crate::preflight::sensors(&self.sensor.sensors)?;
+        crate::preflight::out_folder(&self.out)
+    }
+}
+
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.command.is_empty() { alone(args) } else { around_command(args) }
 }

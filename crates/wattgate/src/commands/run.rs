@@ -12,11 +12,14 @@ use wattgate_host::{Journal, PaceError, ProcessPauser};
 use wattgate_live::{Control, Pausable, PauseError, Session};
 
 use crate::companions::caps::CapsArgs;
+use crate::companions::memory::{MemoryArgs, Subject};
+use crate::companions::reload::ReloadArgs;
+use crate::config::Configured;
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
 use crate::status_line::StatusLine;
-use crate::wrapped;
+use crate::{preflight, wrapped};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,14 +32,34 @@ pub struct Args {
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
-    control: ControlArgs,
+    pub control: ControlArgs,
     #[command(flatten)]
     sensor: SensorArgs,
     #[command(flatten)]
     caps: CapsArgs,
+    #[command(flatten)]
+    reload: ReloadArgs,
+    #[command(flatten)]
+    memory: MemoryArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+/// Finds what would stop a start, short of touching devices.
+pub fn check(args: &Args) -> anyhow::Result<()> {
+    args.control.rehearse(args.sensor.interval_s)?;
+    preflight::sensors(&args.sensor.sensors)?;
+    preflight::out_folder(&args.out)?;
+    args.caps.check("run")
+}
+
+/// A job is known by its words and its folder.
+fn subject(command: &[OsString]) -> Subject {
+    let folder = std::env::current_dir().unwrap_or_default().into_os_string();
+    let names = command.iter().chain([&folder]).map(|word| word.to_string_lossy().into_owned());
+    Subject { names: names.collect(), model: Box::new(|| Ok(String::new())) }
+}
+
+pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
+    let reload = args.reload.on_change(configured)?;
     ensure!(
         !args.control.budgets.is_empty(),
         "give a budget to hold, such as --budget 1200W@30s; `wattgate record` only measures"
@@ -61,6 +84,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..Control::new(controller, args.control.policy)
     });
     let caps = args.caps.attach_for_command(&mut spec)?;
+    args.memory.attach(&mut spec, subject(&args.command))?;
+    reload.attach(&mut spec, &[], |_| {})?;
     let mut session = Session::start(spec)?;
 
     let started = wrapped::start_with(&args.command, &caps.variables(), args.output, &mut session);

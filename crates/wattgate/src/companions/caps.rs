@@ -43,12 +43,18 @@ impl Caps {
 impl CapsArgs {
     /// Call it once the spec has its control.
     pub fn attach(&self, spec: &mut Spec) -> anyhow::Result<Caps> {
+        self.check(&spec.manifest.command)?;
+        self.join(self.phases.plan()?, PhaseFile::default(), spec)
+    }
+
+    /// Finds what is wrong with these flags for `command`, without touching a device.
+    pub fn check(&self, command: &str) -> anyhow::Result<()> {
         let plan = self.phases.plan()?;
         ensure!(
-            plan.phases.is_empty() || plan.phase_file.is_some() || spec.manifest.command != "gate",
+            plan.phases.is_empty() || plan.phase_file.is_some() || command != "gate",
             "the gate learns the job's phase from a file; name one with --phase-file"
         );
-        self.join(plan, PhaseFile::default(), spec)
+        Ok(())
     }
 
     /// As [`CapsArgs::attach`], with a file in which a wrapped command can name its phase.

@@ -3,3 +3,5 @@
 pub mod backstop;
 pub mod blocks;
 pub mod caps;
+pub mod memory;
+pub mod reload;

@@ -26,6 +26,7 @@ pub struct Entry {
 #[derive(Debug)]
 pub struct File {
     path: PathBuf,
+    pub text: String,
     /// By the command's names. The table with none is the top of the file.
     tables: BTreeMap<Vec<String>, Vec<Entry>>,
 }
@@ -44,7 +45,7 @@ impl File {
             text: &text,
             // A pipe is in no folder that its writer could mean.
             folder: path.parent().filter(|_| path.is_file()).unwrap_or(Path::new("")),
-            file: Self { path: path.to_owned(), tables: BTreeMap::new() },
+            file: Self { path: path.to_owned(), text: text.clone(), tables: BTreeMap::new() },
             problems: Vec::new(),
         };
         match DeTable::parse(&text) {
@@ -76,7 +77,8 @@ impl File {
 
     pub fn check_values(&self, command: &Command, entries: &[&Entry]) -> anyhow::Result<()> {
         let problem = |entry: &&Entry| {
-            let arg = keys::find(command, &entry.key).filter(|it| it.get_action().takes_values())?;
+            let arg =
+                keys::find(command, &entry.key).filter(|it| it.get_action().takes_values())?;
             let why = entry.values.iter().find_map(|value| values::check(arg, value).err())?;
             Some((entry.line, format!("`{}` is wrong: {why}", entry.key)))
         };

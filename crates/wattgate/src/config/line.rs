@@ -81,21 +81,21 @@ impl Line {
         given
     }
 
-    /// The words with `entries` among them. `stand_in` fills the operands that no entry does.
-    pub fn with(
-        &self,
-        command: &Command,
-        entries: &[&Entry],
-        stand_in: Option<fn(&Arg) -> Vec<OsString>>,
-    ) -> Vec<OsString> {
+    /// The words with `entries` among them. With `stands_in`, `-` fills the operands that none does.
+    pub fn with(&self, command: &Command, entries: &[&Entry], stands_in: bool) -> Vec<OsString> {
         let (mut words, mut operands, mut tail) =
             (self.head.clone(), Vec::new(), self.tail.clone());
         for arg in keys::settable(command) {
             let key = keys::key_of(arg);
-            let values = match (entries.iter().find(|entry| entry.key == key), stand_in) {
-                (Some(entry), _) => entry.values.clone(),
-                (None, Some(stand_in)) if arg.is_positional() => stand_in(arg),
-                (None, _) => continue,
+            let values = match entries.iter().find(|entry| entry.key == key) {
+                Some(entry) => entry.values.clone(),
+                None if stands_in && arg.is_positional() => {
+                    vec![
+                        "-".into();
+                        arg.get_num_args().map_or(1, |range| range.min_values().max(1))
+                    ]
+                }
+                None => continue,
             };
             if arg.is_last_set() {
                 tail = [OsString::from("--")].into_iter().chain(values).collect();
@@ -103,7 +103,9 @@ impl Line {
                 operands.extend(values);
             } else if arg.get_action().takes_values() {
                 let flag = OsString::from(format!("--{key}="));
-                words.extend(values.into_iter().map(|value| OsString::from_iter([flag.clone(), value])));
+                words.extend(
+                    values.into_iter().map(|value| OsString::from_iter([flag.clone(), value])),
+                );
             } else if !values.is_empty() {
                 words.push(format!("--{key}").into());
             }

@@ -29,6 +29,8 @@ pub type Settings = BTreeMap<String, Vec<OsString>>;
 #[derive(Debug, Clone)]
 pub struct Configured {
     line: Line,
+    /// The file as it was read.
+    pub text: String,
     /// Defaults included.
     pub settings: Settings,
     /// What the file says in vain, since the command line or the environment says it too.
@@ -86,12 +88,14 @@ impl Configured {
             file.entries(&line.command).into_iter().partition(|entry| given.contains(&entry.key));
         file.check_values(command, &entries)?;
 
-        let attempt = |stand_in| {
-            Cli::command().try_get_matches_from(line.with(command, &entries, stand_in))
+        let attempt = |stands_in| {
+            Cli::command().try_get_matches_from(line.with(command, &entries, stands_in))
         };
-        let matches = match attempt(None) {
-            Err(error) if may_lack_operands && error.kind() == ErrorKind::MissingRequiredArgument => {
-                attempt(Some(values::stand_in))
+        let matches = match attempt(false) {
+            Err(error)
+                if may_lack_operands && error.kind() == ErrorKind::MissingRequiredArgument =>
+            {
+                attempt(true)
             }
             first => first,
         };
@@ -105,6 +109,7 @@ impl Configured {
             settings: settable(command).map(text_of).collect(),
             overridden: overridden.iter().map(|it| (it.key.clone(), it.values.clone())).collect(),
             line,
+            text: file.text.clone(),
         };
         Ok((Cli::from_arg_matches(&matches)?, configured))
     }

@@ -61,9 +61,3 @@ pub fn check(arg: &Arg, value: &OsString) -> Result<(), String> {
         None => format!("expected one of {}", choices.join(", ")),
     })
 }
-
-/// For an operand that a file leaves to the command line.
-pub fn stand_in(arg: &Arg) -> Vec<OsString> {
-    let count = arg.get_num_args().map_or(1, |range| range.min_values().max(1));
-    vec!["-".into(); count]
-}

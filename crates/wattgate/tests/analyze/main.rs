@@ -1,6 +1,8 @@
 //! `analyze` and `compare` through the built binary.
 #![allow(clippy::unwrap_used)]
 
+mod checks;
+mod configuration;
 mod history;
 mod outputs;
 mod parts;

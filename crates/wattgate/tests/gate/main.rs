@@ -10,6 +10,8 @@ mod fitted;
 mod mock;
 mod pacing;
 mod process;
+mod reloading;
+mod resuming;
 mod sensor_faults;
 mod serving;
 mod sweeping;

@@ -99,9 +99,9 @@ impl CheckArgs {
         if let Some((limit, mut baseline)) = self.fail_energy_rise.zip(baseline) {
             baseline.tokens = self.baseline_tokens.or(baseline.tokens);
             let rise = energy_rise(&Work::of(analysis)?, &baseline, limit, self.same_work);
-            checks.push(rise.unwrap_or_else(|why| {
-                Check::unobservable("energy_change", Some(limit), why)
-            }));
+            checks.push(
+                rise.unwrap_or_else(|why| Check::unobservable("energy_change", Some(limit), why)),
+            );
         }
         Ok(checks)
     }

@@ -12,6 +12,8 @@ use wattgate_gate::{Dialect, Engine, GateConfig, GateError, parse_priority};
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::memory::MemoryArgs;
+use crate::companions::reload::ReloadArgs;
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
@@ -57,6 +59,10 @@ pub struct Args {
     pub sensor: SensorArgs,
     #[command(flatten)]
     pub limits: Limits,
+    #[command(flatten)]
+    pub reload: ReloadArgs,
+    #[command(flatten)]
+    pub memory: MemoryArgs,
     #[command(flatten)]
     pub caps: CapsArgs,
     #[command(flatten)]

@@ -3,6 +3,7 @@
 mod args;
 mod levers;
 mod outcome;
+mod upkeep;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -20,7 +21,10 @@ use wattgate_record::Manifest;
 pub use self::args::{Args, Pace, parse_address, parse_pace};
 use self::levers::{Levers, claim_engine};
 use self::outcome::Outcome;
+use self::upkeep::Upkeep;
+pub use self::upkeep::check;
 use super::watchdog;
+use crate::config::Configured;
 use crate::status_line::StatusLine;
 use crate::{explain, signals};
 
@@ -28,7 +32,8 @@ const GLANCE: Duration = Duration::from_millis(20);
 /// The proof of a pause needs an idle engine. If it takes longer, it holds requests itself.
 const PROOF_HEAD_START_S: f64 = 0.1;
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
+    let reload = args.reload.on_hangup(configured)?;
     let config = args.gate_config()?;
     let controller = args.control.controller(args.sensor.interval_s)?;
     let cpu_target = match args.pace {
@@ -37,7 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let mut spec = args.sensor.open("gate", cpu_target)?;
     let mut gate = Gate::bind(config.clone())?;
-    let mut signals = Signals::new(signals::endings()?).context("cannot catch signals")?;
+    let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
     let _claim = claim_engine(args, &config)?;
@@ -56,6 +61,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.blocks.attach(&mut spec, gate.traffic_reader())?;
     let caps = args.caps.attach(&mut spec)?;
     let backstop = args.backstop.attach(&mut spec, caps.steering())?;
+    let upkeep = Upkeep::attach(args, reload, &gate, &mut spec)?;
     let session = Session::start(spec)?;
     let monitor = session.monitor();
     monitor.wait_for_proof(PROOF_HEAD_START_S);
@@ -64,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let status_line = StatusLine::start(session.monitor());
     signals.forever().next();
-    let is_drained = drain(&gate, &mut signals, args.limits.drain_timeout);
+    let is_drained = drain(&gate, &mut signals, upkeep.drain_timeout());
     drop(status_line);
     let (traffic, latency) = (gate.traffic(), gate.latencies());
     let result = Outcome { traffic, latency, is_drained, summary: session.stop() };

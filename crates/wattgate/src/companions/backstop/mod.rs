@@ -64,14 +64,6 @@ impl BackstopArgs {
     ) -> anyhow::Result<Option<Steering>> {
         let rules = self.rules()?;
         if rules.rules().is_empty() {
-            let timings = [self.backstop_escalate, self.backstop_calm];
-            let numbers = [self.backstop_scale, self.backstop_least].into_iter().chain(timings);
-            ensure!(
-                numbers.flatten().count() == 0
-                    && !(self.backstop_cap || self.backstop_no_damp)
-                    && self.backstop_command.is_none(),
-                "the backstop has no rule to watch; add --backstop, --backstop-ramp, --backstop-swing or --backstop-band"
-            );
             return Ok(None);
         }
         let is_off = spec.control.as_ref().is_some_and(|control| control.policy == PolicySpec::Off);
@@ -104,11 +96,21 @@ impl BackstopArgs {
         Ok(held)
     }
 
-    fn rules(&self) -> anyhow::Result<RuleSet> {
+    pub fn rules(&self) -> anyhow::Result<RuleSet> {
         let mut rules = rules_arg::load(&self.backstop)?;
         self.backstop_ramp.iter().try_for_each(|both| rules.add(both))?;
         rules.add(&self.backstop_swing)?;
         rules.add(&self.backstop_band)?;
+        if rules.rules().is_empty() {
+            let timings = [self.backstop_escalate, self.backstop_calm];
+            let numbers = [self.backstop_scale, self.backstop_least].into_iter().chain(timings);
+            ensure!(
+                numbers.flatten().count() == 0
+                    && !(self.backstop_cap || self.backstop_no_damp)
+                    && self.backstop_command.is_none(),
+                "the backstop has no rule to watch; add --backstop, --backstop-ramp, --backstop-swing or --backstop-band"
+            );
+        }
         Ok(rules)
     }
 }
