@@ -105,10 +105,12 @@ def cpu_sensor() -> list[str]:
 
 
 @contextmanager
-def gate(wattgate: Path, upstream: Server, out: Path, flags: Sequence[str]) -> Iterator[Gate]:
-    """The gate, with its record in `out` and its log beside that."""
+def gate(
+    wattgate: Path, upstream: Server, out: Path, flags: Sequence[str], prefix: Sequence[str] = ()
+) -> Iterator[Gate]:
+    """The gate, with its record in `out` and its log beside that. `prefix` must exec it."""
     listen, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
-    command = [wattgate, "gate", "--upstream", upstream.url, "--out", out, *flags]
+    command = [*prefix, wattgate, "gate", "--upstream", upstream.url, "--out", out, *flags]
     command += ["--listen", listen, "--admin", admin]
     with serving(command, f"http://{admin}/status", out.with_suffix(".log")) as process:
         yield Gate(f"http://{listen}", process, f"http://{admin}")
