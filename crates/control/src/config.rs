@@ -20,6 +20,9 @@ pub struct Config {
     pub max_concurrency: u32,
     /// Hard bound on pacing: the workload always runs for this share of the time.
     pub min_duty: f64,
+    /// For a job that carries out its own pauses, and so lands them unevenly: the energy that each
+    /// margin first keeps back for that, as seconds of the budget's power.
+    pub first_reserve_s: Option<f64>,
     pub sampling: SamplingBounds,
     pub goals: Goals,
     /// False takes the guard away, for experiments. The hard bounds stay.
@@ -57,6 +60,7 @@ impl Config {
             min_concurrency: 1,
             max_concurrency: 16_384,
             min_duty: 0.1,
+            first_reserve_s: None,
             sampling: SamplingBounds::default(),
             goals: Goals::default(),
             guarded: true,
@@ -138,19 +142,20 @@ impl Config {
             count if count > Self::MOST_BUDGETS => return Err(ConfigError::TooManyBudgets),
             _ => {}
         }
+        self.budgets.iter().try_for_each(|budget| self.check_budget(*budget))
+    }
+
+    /// Whether this budget can be held at this tick.
+    pub fn check_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         let shortest_s = 2.0 * self.tick_s;
-        for &budget in &self.budgets {
-            require(
-                budget.watts > 0.0 && budget.watts.is_finite(),
-                "a budget must be above zero watts",
-            )?;
-            if budget.window_s.is_nan() || budget.window_s < shortest_s {
-                return Err(ConfigError::WindowTooShort { budget, shortest_s });
-            }
-            if budget.window_s > Self::LONGEST_WINDOW_S {
-                return Err(ConfigError::WindowTooLong(budget));
-            }
+        if !(budget.watts > 0.0 && budget.watts.is_finite()) {
+            Err(ConfigError::OutOfRange("a budget must be above zero watts"))
+        } else if budget.window_s.is_nan() || budget.window_s < shortest_s {
+            Err(ConfigError::WindowTooShort { budget, shortest_s })
+        } else if budget.window_s > Self::LONGEST_WINDOW_S {
+            Err(ConfigError::WindowTooLong(budget))
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 }

@@ -26,7 +26,6 @@ pub enum Note {
     Phase(Instant, String),
     Change(Instant, String, Value),
     Quality(f64),
-    Budget(usize, f64),
     Fault(String),
     Recall(Box<Checkpoint>),
     /// Dropped once a decision has been made with every earlier note known.
@@ -113,12 +112,11 @@ impl Steward {
                 turn.record(EventKind::Alarm { name: "integration_fault".into(), message });
             }
             (Note::Settle(settled), _) => self.unsettled.push(settled),
-            (Note::Budget(index, watts), Some(controller)) => controller.set_budget_w(index, watts),
             (Note::Recall(checkpoint), Some(controller)) => {
                 controller.recall(&checkpoint.memory);
                 (self.phases, self.remember_at_s) = (checkpoint.phases, 0.0);
             }
-            (Note::Budget(..) | Note::Recall(_), None) => {}
+            (Note::Recall(_), None) => {}
         }
     }
 

@@ -1,6 +1,7 @@
 //! How far under a budget to aim.
 
-use crate::{Budget, EnergyHistory};
+use super::reserve::Reserve;
+use crate::{Budget, EnergyHistory, MovingLimit};
 
 /// The bounds on a margin, as shares of its budget.
 const LEAST: f64 = 0.004;
@@ -31,6 +32,7 @@ pub(super) struct Conditions {
 #[derive(Debug, Clone)]
 pub(super) struct Margin {
     budget: Budget,
+    limit: MovingLimit,
     wanted_share: f64,
     error_variance: f64,
     watched_s: f64,
@@ -38,12 +40,15 @@ pub(super) struct Margin {
     /// The share as it was before the aim was last passed.
     share_before_episode: f64,
     share: f64,
+    reserve: Option<Reserve>,
+    reserve_share: f64,
 }
 
 impl Margin {
     pub(super) fn new(budget: Budget, allowed_share: f64) -> Self {
         let mut margin = Self {
             budget,
+            limit: MovingLimit::new(budget.watts),
             // A short run sees few episodes, so the long-run share must sit well under the allowed one.
             wanted_share: (0.3 * allowed_share).max(1e-5),
             error_variance: 0.005_f64.powi(2) / budget.window_s.max(0.5),
@@ -51,10 +56,16 @@ impl Margin {
             correction: 0.0,
             share_before_episode: MOST,
             share: 0.0,
+            reserve: None,
+            reserve_share: 0.0,
         };
         margin.settle(1.0, 0.0);
         margin.share_before_episode = margin.share;
         margin
+    }
+
+    pub(super) fn with_reserve(self, first_s: Option<f64>) -> Self {
+        Self { reserve: first_s.map(Reserve::new), ..self }
     }
 
     pub(super) fn budget(&self) -> Budget {
@@ -62,6 +73,7 @@ impl Margin {
     }
 
     pub(super) fn set_budget(&mut self, budget: Budget) {
+        self.limit.set(budget.watts, budget.window_s);
         self.budget = budget;
     }
 
@@ -77,11 +89,29 @@ impl Margin {
     }
 
     pub(super) fn margin_w(&self) -> f64 {
-        self.share * self.budget.watts
+        self.share.max(self.reserve_share) * self.budget.watts
     }
 
     pub(super) fn aim_w(&self) -> f64 {
         self.budget.watts - self.margin_w()
+    }
+
+    /// Unlike [`learn`](Self::learn), it is called from the first reading on.
+    pub(super) fn keep_reserve(
+        &mut self,
+        history: &EnergyHistory,
+        now: Conditions,
+        elapsed_s: f64,
+    ) {
+        let (budget, aim_w) = (self.budget, self.aim_w());
+        let Some(reserve) = &mut self.reserve else { return };
+        reserve.note_reading(history.recent_w(elapsed_s).unwrap_or(0.0));
+        let pacing_leads = now.paced && !now.capped;
+        if pacing_leads && now.limiting {
+            let mean_w = history.whole_window_w(budget.window_s);
+            reserve.learn(budget, mean_w.filter(|_| !self.limit.is_draining()), aim_w, elapsed_s);
+        }
+        self.reserve_share = if pacing_leads { reserve.share(budget).min(MOST) } else { 0.0 };
     }
 
     /// `mean_w` is the trailing mean, and `errors` those of the power model.
@@ -92,6 +122,11 @@ impl Margin {
         now: Conditions,
         elapsed_s: f64,
     ) {
+        // Coming down to a lowered budget, and then to the aim under it, is not the margin's fault.
+        if self.limit.is_draining() {
+            self.limit.judge(mean_w + 0.5 * self.margin_w(), elapsed_s);
+            return;
+        }
         if mean_w <= self.aim_w() {
             self.share_before_episode = self.share;
         } else if self.share > MOST_GROWTH_PER_EPISODE * self.share_before_episode {
