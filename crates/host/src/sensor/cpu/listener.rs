@@ -11,9 +11,12 @@ use crate::procfs::{self, Process};
 use crate::sensor::SensorError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// With many connections the kernel's table is slow to read, and a live server seldom moves.
+/// A live server seldom moves.
 const LOOK_WHILE_SERVED_EVERY: Duration = Duration::from_secs(5);
-const LISTENING: &str = "0A";
+const LISTENING: &str = " 0A ";
+/// Linux lists the listeners first. Reading on through thousands of connections would take longer
+/// than a reading may.
+const MOST_OTHER_ROWS: usize = 256;
 /// These only pass connections on, so their CPU time says nothing about the server.
 const FORWARDERS: [&str; 8] = [
     "docker-proxy",
@@ -88,11 +91,17 @@ pub(super) fn is_local(address: IpAddr) -> bool {
 
 fn listening_sockets(port: u16) -> Vec<String> {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open);
-    let rows = tables.flat_map(|table| BufReader::new(table).lines().map_while(Result::ok));
+    let rows = tables.flat_map(|table| {
+        let mut others = 0;
+        BufReader::new(table).lines().map_while(Result::ok).take_while(move |row| {
+            others += usize::from(!row.contains(LISTENING));
+            others <= MOST_OTHER_ROWS
+        })
+    });
     let inode = |row: String| {
         let fields: Vec<&str> = row.split_ascii_whitespace().collect();
         let (address, its_port) = fields.get(1)?.split_once(':')?;
-        let wanted = *fields.get(3)? == LISTENING
+        let wanted = *fields.get(3)? == LISTENING.trim()
             && u16::from_str_radix(its_port, 16) == Ok(port)
             && is_local(parse_address(address)?);
         fields.get(9).filter(|_| wanted).map(|inode| (*inode).to_owned())
