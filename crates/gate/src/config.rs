@@ -30,13 +30,18 @@ pub struct GateConfig {
     pub max_queue_bytes: u64,
     /// For one generation request. Other bodies are streamed, and have no limit.
     pub max_body_bytes: u64,
+    pub max_header_bytes: u64,
+    /// The limit on open files may allow fewer.
+    pub max_connections: Option<u64>,
     pub connect_timeout: Duration,
     /// From the start of sending a request until its reply's headers.
     pub first_byte_timeout: Option<Duration>,
     /// Between two pieces of a reply.
     pub idle_timeout: Option<Duration>,
-    /// For a client to send a request's headers, or the next piece of a generation request.
+    /// How long a client may keep the gate waiting, as it sends or as it reads.
     pub client_timeout: Duration,
+    /// Each time a client moves this many bytes, it earns a second of that back.
+    pub min_client_bytes_per_s: u64,
 }
 
 impl GateConfig {
@@ -58,10 +63,13 @@ impl GateConfig {
             max_queue_requests: Self::MAX_QUEUE_REQUESTS,
             max_queue_bytes: 4 << 30,
             max_body_bytes: 1 << 30,
+            max_header_bytes: 64 << 10,
+            max_connections: None,
             connect_timeout: Duration::from_secs(10),
             first_byte_timeout: None,
             idle_timeout: None,
             client_timeout: Duration::from_secs(300),
+            min_client_bytes_per_s: 1 << 10,
         }
     }
 

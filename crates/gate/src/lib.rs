@@ -31,6 +31,7 @@ mod socket;
 mod split;
 mod traffic;
 mod upstream;
+mod wire;
 
 pub use admin::AdminListener;
 pub use config::{GateConfig, GateError};

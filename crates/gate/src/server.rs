@@ -1,19 +1,16 @@
 //! Accepting connections, and letting them finish.
 
-use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::proxy::Proxy;
+use crate::proxy::{Arrival, Proxy};
 use crate::socket;
 use crate::traffic::Warning;
 
@@ -59,11 +56,11 @@ pub(crate) async fn accept(listener: &TcpListener, warning: &Warning) -> TcpStre
     }
 }
 
-/// Clients that there are no descriptors for wait in the kernel's backlog.
+/// Clients that there is no room for wait in the kernel's backlog.
 async fn accept_when_room(listener: &TcpListener, proxy: &Proxy, warning: &Warning) -> TcpStream {
     while proxy.is_crowded() {
         warning.give(
-            "the limit on open files is reached, so new connections wait; raise `ulimit -Hn`",
+            "the limit on connections is reached, so new ones wait; raise `ulimit -Hn` or --max-connections",
         );
         sleep(ACCEPT_RETRY).await;
     }
@@ -80,14 +77,11 @@ pub(crate) async fn serve(
 ) {
     let (warning, for_connections) = (Warning::default(), draining.clone());
     let start = |stream, came_late| {
-        let open = Open::count(&proxy.connections);
-        tokio::spawn(converse(
-            stream,
-            Arc::clone(&proxy),
-            for_connections.clone(),
-            came_late,
-            open,
-        ));
+        socket::tune_accepted(&stream);
+        let (open, grace_ends) =
+            (Open::count(&proxy.connections), Instant::now() + FIRST_REQUEST_GRACE);
+        let arrival = Arrival { stream, grace_ends, came_late, open };
+        tokio::spawn(Arc::clone(&proxy).converse(arrival, for_connections.clone()));
     };
     loop {
         tokio::select! {
@@ -110,34 +104,4 @@ pub(crate) async fn serve(
             start(accept_when_room(&listener, &proxy, &warning).await, true);
         }
     }
-}
-
-async fn converse(
-    stream: TcpStream,
-    proxy: Arc<Proxy>,
-    mut draining: watch::Receiver<bool>,
-    came_late: bool,
-    _open: Open,
-) {
-    socket::tune(&stream);
-    let grace_ends = Instant::now() + FIRST_REQUEST_GRACE;
-    let proxy = &proxy;
-    // Boxed, so that a request's state is given back once its reply begins to stream.
-    let service = service_fn(|request| {
-        Box::pin(async move { Ok::<_, Infallible>(proxy.answer(request, came_late).await) })
-    });
-    let connection =
-        http1(proxy.config.client_timeout).serve_connection(TokioIo::new(stream), service);
-    let mut connection = pin!(connection.with_upgrades());
-    let closing = async {
-        drop(draining.wait_for(|draining| *draining).await);
-        sleep_until(grace_ends).await;
-    };
-    // A client's errors are its own, and the upstream's have been counted.
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        () = closing => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
 }

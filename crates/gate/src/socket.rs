@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -14,18 +15,30 @@ const BACKLOG: u32 = 65_535;
 pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    tune(&socket);
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
 
 /// Sends each event at once, and finds a peer whose machine has vanished, as no timeout would.
-pub(crate) fn tune(stream: &TcpStream) {
+pub(crate) fn tune(socket: &impl AsFd) {
+    let socket = SockRef::from(socket);
     let probes = TcpKeepalive::new()
         .with_time(Duration::from_secs(60))
         .with_interval(Duration::from_secs(10));
     // These fail only on a socket that is already dead, which its first use will show.
-    let _ = stream.set_nodelay(true);
-    let _ = SockRef::from(stream).set_tcp_keepalive(&probes);
+    let _ = socket.set_tcp_nodelay(true);
+    let _ = socket.set_tcp_keepalive(&probes);
+    // Otherwise megabytes pile up behind each slow reader, and hide whether it still reads.
+    #[cfg(target_os = "linux")]
+    let _ = socket.set_tcp_notsent_lowat(128 << 10);
+}
+
+/// On Linux it has its listener's settings already.
+pub(crate) fn tune_accepted(stream: &TcpStream) {
+    if !cfg!(target_os = "linux") {
+        tune(stream);
+    }
 }
 
 /// Raises the limit on open files, which is usually 1,024, and gives the connections that fit.

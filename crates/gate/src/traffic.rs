@@ -32,6 +32,8 @@ pub struct Traffic {
     pub refused_too_large: u64,
     /// Requests answered with 502 or 504, and replies that broke off.
     pub upstream_errors: u64,
+    /// Clients that were cut off for sending or reading too slowly.
+    pub slow_clients: u64,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +61,8 @@ pub(crate) struct Counters {
     pub(crate) refused_too_large: Counter,
     upstream_errors: Counter,
     upstream_warning: Warning,
+    slow_clients: Counter,
+    slow_warning: Warning,
 }
 
 impl Counters {
@@ -72,6 +76,13 @@ impl Counters {
         self.upstream_warning.give(error);
     }
 
+    pub(crate) fn slow_client(&self) {
+        self.slow_clients.add(1);
+        self.slow_warning.give(
+            "a client was too slow, and was cut off; see --client-timeout and --min-client-rate",
+        );
+    }
+
     pub(crate) fn totals(&self) -> Traffic {
         Traffic {
             requests: self.requests.get(),
@@ -83,6 +94,7 @@ impl Counters {
             refused_forbidden: self.refused_forbidden.get(),
             refused_too_large: self.refused_too_large.get(),
             upstream_errors: self.upstream_errors.get(),
+            slow_clients: self.slow_clients.get(),
             ..Traffic::default()
         }
     }

@@ -3,6 +3,8 @@
 use http::header::{CONNECTION, EXPECT, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::wire::tokens;
+
 static HOP_BY_HOP: [HeaderName; 9] = [
     CONNECTION,
     TRANSFER_ENCODING,
@@ -21,7 +23,8 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
         .filter(|name| headers.contains_key(*name))
         .filter_map(|name| name.parse().ok())
         .collect();
-    for name in named.iter().chain(&HOP_BY_HOP) {
+    let is_of_one_hop = |name: &&HeaderName| HOP_BY_HOP.contains(name) || named.contains(name);
+    while let Some(name) = headers.keys().find(is_of_one_hop).cloned() {
         headers.remove(name);
     }
 }
@@ -34,9 +37,4 @@ pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
 pub(super) fn add_websocket(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-}
-
-pub(super) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(str::trim)
 }

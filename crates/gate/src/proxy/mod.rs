@@ -1,27 +1,24 @@
 //! What happens to one request on the proxy listener.
 
+mod conversation;
 mod headers;
 mod parts;
 mod refusal;
 mod reply;
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::{
-    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, TRANSFER_ENCODING,
-};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
-use http_body_util::{BodyExt, Either, Full};
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use tokio::time::timeout;
+use http_body_util::Either;
 
+pub(crate) use self::conversation::Arrival;
 use self::refusal::Refusal;
 use self::reply::Reply;
 use crate::admission::{Admission, Permit, Room};
@@ -32,14 +29,16 @@ use crate::route::{self, Effect, Route};
 use crate::scan::{DemandScanner, TokenCounter};
 use crate::server::Open;
 use crate::traffic::Counters;
-use crate::upstream::{RequestBody, Upstream, UpstreamBody, UpstreamError};
+use crate::upstream::{RequestBody, Upstream, UpstreamBody};
+use crate::wire::{Incoming, tokens};
 use crate::{Engine, GateConfig, GateError, priority, socket};
 
-/// How long the rest of a refused body is read and thrown away. Closing on a client that is still
-/// sending would reset the connection before it has read the refusal.
-const LINGER: Duration = Duration::from_secs(10);
-
-pub(crate) type ResponseBody = Either<Full<Bytes>, Reply>;
+/// What follows a response's head.
+enum Answer {
+    Whole(Bytes),
+    Passed(Box<Reply>),
+    Tunnel(UpstreamBody, Open),
+}
 
 pub(crate) struct Proxy {
     pub(crate) config: GateConfig,
@@ -65,11 +64,12 @@ impl Proxy {
             replicas: Replicas::new(&config, &upstream, &turns)?,
             turns,
             upstream,
+            most_connections: socket::make_room_for_connections()
+                .min(config.max_connections.unwrap_or(u64::MAX)),
             config,
             counters: Arc::default(),
             latency: Arc::default(),
             connections: Arc::default(),
-            most_connections: socket::make_room_for_connections(),
             tunnels: Arc::default(),
         })
     }
@@ -84,22 +84,19 @@ impl Proxy {
     }
 
     /// A request that `came_late`, after the drain began, is served only if it is a trainer's.
-    pub(crate) async fn answer(
+    async fn answer(
         self: &Arc<Self>,
         request: Request<Incoming>,
         came_late: bool,
-    ) -> Response<ResponseBody> {
+    ) -> Response<Answer> {
         self.counters.requests.add(1);
         let (head, body) = request.into_parts();
-        let mut response = self.dispatch(head, body, came_late).await.unwrap_or_else(|refusal| {
-            refusal.count(&self.counters);
-            refusal.response().map(Either::Left)
-        });
-        // An idle connection would keep a place from the clients that wait to be accepted.
-        if self.is_crowded() {
-            response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
-        }
-        response
+        self.dispatch(head, body, came_late).await.unwrap_or_else(|refusal| self.refuse(&refusal))
+    }
+
+    fn refuse(&self, refusal: &Refusal) -> Response<Answer> {
+        refusal.count(&self.counters);
+        refusal.response().map(Answer::Whole)
     }
 
     async fn dispatch(
@@ -107,29 +104,30 @@ impl Proxy {
         mut head: Parts,
         body: Incoming,
         came_late: bool,
-    ) -> Result<Response<ResponseBody>, Refusal> {
+    ) -> Result<Response<Answer>, Refusal> {
         let url = &self.upstream.url;
         let route =
             route::classify(&head.method, url.base_path(), head.uri.path(), head.uri.query());
         let Some(target) = url.target(&head.uri).filter(|_| head.method != Method::CONNECT) else {
-            return Err(discard(body, Refusal::BadTarget));
+            return Err(Refusal::BadTarget);
         };
         let wants_websocket = head.method == Method::GET && headers::is_websocket(&head.headers);
-        (head.uri, head.version) = (target, Version::HTTP_11);
+        head.uri = target;
         headers::remove_hop_by_hop(&mut head.headers);
         match (route, self.config.trainer_routes) {
-            (Route::Outside, _) => Err(discard(body, Refusal::BadTarget)),
-            (Route::Development(_), false) => Err(discard(body, Refusal::Forbidden)),
-            (Route::ServerInfo, false) if self.turns.paces(Engine::Vllm) => {
-                Err(discard(body, Refusal::Forbidden))
-            }
+            (Route::Outside, _) => Err(Refusal::BadTarget),
+            (Route::Development(_), false) => Err(Refusal::Forbidden),
+            (Route::ServerInfo, false) if self.turns.paces(Engine::Vllm) => Err(Refusal::Forbidden),
             (Route::Development(effect), true) => self.call_for_trainer(head, body, effect).await,
             // Stepping aside keeps the gate's own pause out of the answer.
             (Route::PauseQuery, true) => self.call_for_trainer(head, body, Effect::None).await,
-            _ if came_late => Err(discard(body, Refusal::Draining)),
+            _ if came_late => Err(Refusal::Draining),
             (Route::Generation, _) => self.generate(head, body).await,
             _ if wants_websocket => Box::pin(self.open_tunnel(head, body)).await,
-            _ => Ok(self.pass_on(self.send(streamed(head, body), None).await?, None)),
+            _ => {
+                let reply = self.send(streamed(head, body), None).await?;
+                Ok(self.pass_on(reply, None).map(Answer::Passed))
+            }
         }
     }
 
@@ -138,19 +136,14 @@ impl Proxy {
         self: &Arc<Self>,
         head: Parts,
         mut body: Incoming,
-    ) -> Result<Response<ResponseBody>, Refusal> {
+    ) -> Result<Response<Answer>, Refusal> {
         let arrived = Instant::now();
-        let Ok(named) = priority::from_headers(&head.headers) else {
-            return Err(discard(body, Refusal::BadPriority));
-        };
+        let named = priority::from_headers(&head.headers).map_err(|_| Refusal::BadPriority)?;
         let is_upload =
-            headers::tokens(&head.headers, CONTENT_TYPE).any(|kind| kind.starts_with("multipart/"));
+            tokens(&head.headers, CONTENT_TYPE).any(|kind| kind.starts_with("multipart/"));
         let mut scanner = DemandScanner::new(!is_upload);
         let mut room = self.admission.room();
-        let whole = match self.read(&mut body, &mut scanner, &mut room).await {
-            Ok(whole) => Bytes::from(whole),
-            Err(refusal) => return Err(discard(body, refusal)),
-        };
+        let whole = Bytes::from(self.read(&mut body, &mut scanner, &mut room).await?);
         let priority = named.or(scanner.priority()).unwrap_or(self.config.default_priority);
         let demand = scanner.demand();
         let mut stopwatch = Stopwatch::new(&self.latency, arrived, priority, demand.sequences);
@@ -162,7 +155,7 @@ impl Proxy {
             if !reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
                 stopwatch.expect_no_tokens();
             }
-            return Ok(reply?.map(|body| Either::Left(body.into())));
+            return Ok(reply?.map(Answer::Whole));
         }
         let queued = Instant::now();
         let entered = self.admission.enter(priority, demand).await;
@@ -176,7 +169,7 @@ impl Proxy {
             stopwatch.expect_no_tokens();
         }
         permit.stopwatch = Some(stopwatch);
-        Ok(self.pass_on(reply?, Some(permit)))
+        Ok(self.pass_on(reply?, Some(permit)).map(Answer::Passed))
     }
 
     async fn read(
@@ -194,13 +187,11 @@ impl Proxy {
             if body.is_end_stream() {
                 return Ok(whole);
             }
-            let frame = timeout(self.config.client_timeout, body.frame()).await;
-            let Some(frame) = frame.map_err(|_| Refusal::Stalled)? else { return Ok(whole) };
-            if let Some(chunk) = frame.map_err(|_| Refusal::BadBody)?.data_ref() {
-                room.grow(chunk.len() as u64)?;
-                scanner.feed(chunk);
-                whole.extend_from_slice(chunk);
-            }
+            let before = whole.len();
+            let came = poll_fn(|context| body.poll_content(context, |piece| whole.extend(piece)));
+            came.await.map_err(Refusal::of_body)?;
+            room.grow((whole.len() - before) as u64)?;
+            scanner.feed(&whole[before..]);
         }
     }
 
@@ -210,7 +201,7 @@ impl Proxy {
         head: Parts,
         body: Incoming,
         effect: Effect,
-    ) -> Result<Response<ResponseBody>, Refusal> {
+    ) -> Result<Response<Answer>, Refusal> {
         let (proxy, request) = (Arc::clone(self), Box::new(streamed(head, body)));
         let call = tokio::spawn(async move {
             if let Some(replicas) = &proxy.replicas {
@@ -219,34 +210,22 @@ impl Proxy {
             let turn = proxy.turns.begin_trainer_call(effect).await.map_err(Refusal::InTheWay)?;
             let reply = proxy.upstream.send(*request, proxy.config.first_byte_timeout).await;
             proxy.turns.end_trainer_call(turn, reply.as_ref().map(Response::status)).await;
-            reply.map_err(Refusal::Upstream)
+            reply.map_err(Refusal::from)
         });
-        Ok(self.pass_on(call.await.map_err(|_| Refusal::Draining)??, None))
+        Ok(self.pass_on(call.await.map_err(|_| Refusal::Draining)??, None).map(Answer::Passed))
     }
 
     async fn open_tunnel(
         &self,
         mut head: Parts,
         body: Incoming,
-    ) -> Result<Response<ResponseBody>, Refusal> {
-        let client = head.extensions.remove::<OnUpgrade>().ok_or(Refusal::BadTarget)?;
+    ) -> Result<Response<Answer>, Refusal> {
         headers::add_websocket(&mut head.headers);
-        let mut reply = self.send(streamed(head, body), None).await?;
+        let reply = self.send(streamed(head, body), None).await?;
         if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(self.pass_on(reply, None));
+            return Ok(self.pass_on(reply, None).map(Answer::Passed));
         }
-        let server = hyper::upgrade::on(&mut reply);
-        let (head, mut body) = reply.into_parts();
-        let open = [&self.connections, &self.tunnels].map(Open::count);
-        tokio::spawn(async move {
-            if let (Ok(server), Ok(client)) = (body.drive_until(server).await, client.await) {
-                let (mut server, mut client) = (TokioIo::new(server), TokioIo::new(client));
-                // Either side's failure closes the other, which is how it learns of it.
-                let _ = tokio::io::copy_bidirectional(&mut server, &mut client).await;
-            }
-            drop(open);
-        });
-        Ok(Response::from_parts(head, Either::Left(Full::default())))
+        Ok(reply.map(|body| Answer::Tunnel(body, Open::count(&self.tunnels))))
     }
 
     async fn send(
@@ -262,22 +241,15 @@ impl Proxy {
             }
             return Ok(reply);
         }
-        match self.upstream.send(request, self.config.first_byte_timeout).await {
-            Err(UpstreamError::Broken(error)) if error.is_user() => Err(Refusal::BadBody),
-            reply => Ok(reply?),
-        }
+        Ok(self.upstream.send(request, self.config.first_byte_timeout).await?)
     }
 
     fn pass_on(
         &self,
         reply: Response<UpstreamBody>,
         permit: Option<Permit>,
-    ) -> Response<ResponseBody> {
+    ) -> Response<Box<Reply>> {
         let (mut head, body) = reply.into_parts();
-        head.version = Version::HTTP_11;
-        if head.headers.contains_key(TRANSFER_ENCODING) {
-            head.headers.remove(CONTENT_LENGTH);
-        }
         headers::remove_hop_by_hop(&mut head.headers);
         // A redirect to the upstream's own address would lead the client around the gate.
         if let Some(location) = head.headers.get(LOCATION).and_then(|value| value.to_str().ok())
@@ -285,24 +257,13 @@ impl Proxy {
         {
             head.headers.insert(LOCATION, path);
         }
-        let is_gzip =
-            headers::tokens(&head.headers, CONTENT_ENCODING).any(|coding| coding == "gzip");
+        let is_gzip = tokens(&head.headers, CONTENT_ENCODING).any(|coding| coding == "gzip");
         let slot = permit.map(|permit| (permit, TokenCounter::new(is_gzip)));
         let reply = Reply::new(body, slot, self.config.idle_timeout, Arc::clone(&self.counters));
-        Response::from_parts(head, Either::Right(reply))
+        Response::from_parts(head, reply)
     }
 }
 
-fn streamed(mut head: Parts, body: Incoming) -> Request<RequestBody> {
-    if body.size_hint().exact().is_none() {
-        head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
+fn streamed(head: Parts, body: Incoming) -> Request<RequestBody> {
     Request::from_parts(head, Either::Right(body))
-}
-
-fn discard(mut body: Incoming, refusal: Refusal) -> Refusal {
-    if !body.is_end_stream() && !matches!(refusal, Refusal::Stalled) {
-        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    }
-    refusal
 }

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
+use http::header::ACCEPT_ENCODING;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Either};
+use http_body_util::Either;
 use tokio::task::{JoinSet, spawn_blocking};
 use wattgate_control::Priority;
 
@@ -48,7 +48,6 @@ impl Proxy {
     ) -> Result<Response<Bytes>, Refusal> {
         self.admission.check_room()?;
         self.counters.split_requests.add(1);
-        head.headers.remove(CONTENT_LENGTH);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (proxy, queued, parts) = (Arc::clone(self), Instant::now(), batch.parts());
         let split = Arc::new(Split { proxy, head, batch, queued, has_failed: false.into() });
@@ -74,7 +73,6 @@ impl Proxy {
             }
         }
         let joined = spawn_blocking(move || split.batch.join(&bodies)).await.ok().flatten();
-        whole.headers_mut().remove(CONTENT_LENGTH);
         joined.map(|body| whole.map(|()| body.into())).ok_or(Refusal::UnfitPart)
     }
 }
@@ -104,8 +102,8 @@ impl Split {
         let reply = proxy.send(Request::from_parts(head, body), Some(&mut permit)).await;
         // Before the permit goes, and so before another part can take its place.
         self.has_failed.fetch_or(!reply.as_ref().is_ok_and(|it| it.status().is_success()), SeqCst);
-        let (head, body) = proxy.pass_on(reply?, Some(permit)).into_parts();
+        let (head, mut body) = proxy.pass_on(reply?, Some(permit)).into_parts();
         let body = body.collect().await.map_err(|_| Refusal::BrokenPart)?;
-        Ok(Some(Response::from_parts(head, body.to_bytes())))
+        Ok(Some(Response::from_parts(head, body)))
     }
 }

@@ -3,27 +3,34 @@
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
-use http_body_util::Full;
 use serde_json::json;
 use thiserror::Error;
 use wattgate_live::PauseError;
 
+use crate::GateConfig;
 use crate::admission::QueueFull;
 use crate::replicas::SendError;
 use crate::traffic::Counters;
 use crate::upstream::UpstreamError;
+use crate::wire::WireError;
 
 #[derive(Debug, Error)]
 pub(super) enum Refusal {
     #[error("the request's target is not one of the upstream's routes")]
     BadTarget,
-    #[error("the request's body broke off")]
-    BadBody,
+    #[error("{0}")]
+    BadHead(WireError),
+    #[error(
+        "the request's headers are over {0} bytes or 100 fields; send fewer or raise --max-header"
+    )]
+    HeadTooLarge(u64),
+    #[error("the request's body broke off: {0}")]
+    BadBody(WireError),
     #[error(
         "the engine's development routes are closed; start the gate with --trainer-routes to open them"
     )]
     Forbidden,
-    #[error("the request's body stalled for longer than --client-timeout")]
+    #[error("the request came too slowly; see --client-timeout and --min-client-rate")]
     Stalled,
     #[error("the request's body is over {0} bytes; send less at once or raise --max-body")]
     TooLarge(u64),
@@ -42,7 +49,7 @@ pub(super) enum Refusal {
     #[error("the call was not sent, because the gate could not step aside for it: {0}")]
     InTheWay(PauseError),
     #[error(transparent)]
-    Upstream(#[from] UpstreamError),
+    Upstream(UpstreamError),
     #[error(transparent)]
     Replicas(#[from] SendError),
 }
@@ -53,11 +60,33 @@ impl From<QueueFull> for Refusal {
     }
 }
 
+impl From<UpstreamError> for Refusal {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Broken(WireError::Request(error)) => Self::of_body(*error),
+            error => Self::Upstream(error),
+        }
+    }
+}
+
 impl Refusal {
+    pub(super) fn of_head(error: WireError, config: &GateConfig) -> Self {
+        match error {
+            WireError::Slow => Self::Stalled,
+            WireError::HeadTooLarge => Self::HeadTooLarge(config.max_header_bytes),
+            error => Self::BadHead(error),
+        }
+    }
+
+    pub(super) fn of_body(error: WireError) -> Self {
+        if matches!(error, WireError::Slow) { Self::Stalled } else { Self::BadBody(error) }
+    }
+
     pub(super) fn count(&self, counters: &Counters) {
         match self {
             Self::Forbidden => counters.refused_forbidden.add(1),
-            Self::TooLarge(_) => counters.refused_too_large.add(1),
+            Self::TooLarge(_) | Self::HeadTooLarge(_) => counters.refused_too_large.add(1),
+            Self::Stalled => counters.slow_client(),
             Self::QueueFull => counters.refused_queue_full.add(1),
             Self::InTheWay(_) | Self::Upstream(_) | Self::UnfitPart => {
                 counters.upstream_error(self)
@@ -68,18 +97,22 @@ impl Refusal {
             // Counted as it broke.
             Self::BrokenPart => {}
             Self::BadTarget
-            | Self::BadBody
+            | Self::BadHead(_)
+            | Self::BadBody(_)
             | Self::BadPriority
-            | Self::Stalled
             | Self::Replicas(_)
             | Self::Draining => {}
         }
     }
 
-    pub(super) fn response(&self) -> Response<Full<Bytes>> {
+    pub(super) fn response(&self) -> Response<Bytes> {
         let (status, code) = match self {
             Self::BadTarget => (StatusCode::BAD_REQUEST, "bad_target"),
-            Self::BadBody => (StatusCode::BAD_REQUEST, "bad_body"),
+            Self::BadHead(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::HeadTooLarge(_) => {
+                (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large")
+            }
+            Self::BadBody(_) => (StatusCode::BAD_REQUEST, "bad_body"),
             Self::BadPriority => (StatusCode::BAD_REQUEST, "bad_priority"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "route_closed"),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, "body_stalled"),
@@ -103,7 +136,7 @@ impl Refusal {
         let message = format!("wattgate: {self}");
         let body =
             json!({"error": {"message": message, "type": kind, "param": null, "code": code}});
-        let mut response = Response::new(Full::from(body.to_string()));
+        let mut response = Response::new(Bytes::from(body.to_string()));
         *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if matches!(self, Self::QueueFull | Self::Draining) {

@@ -112,19 +112,26 @@ impl Reader for Asked {
 pub(crate) struct DemandScanner {
     scanner: Scanner<Asked>,
     body_bytes: u64,
+    /// How much of a byte order mark the body began with.
+    mark_bytes: usize,
     /// Whether the size of a body that cannot be read says anything about its prompt.
     is_text: bool,
 }
 
 impl DemandScanner {
     pub(crate) fn new(is_text: bool) -> Self {
-        Self { scanner: Scanner::new(Asked::default()), body_bytes: 0, is_text }
+        Self { scanner: Scanner::new(Asked::default()), body_bytes: 0, mark_bytes: 0, is_text }
     }
 
     pub(crate) fn feed(&mut self, chunk: &[u8]) {
         const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-        let json = chunk.strip_prefix(BYTE_ORDER_MARK).filter(|_| self.body_bytes == 0);
-        self.scanner.feed(json.unwrap_or(chunk));
+        let mut marked = 0;
+        if self.body_bytes == self.mark_bytes as u64 {
+            let mark = &BYTE_ORDER_MARK[self.mark_bytes..];
+            marked = chunk.iter().zip(mark).take_while(|(byte, mark)| byte == mark).count();
+            self.mark_bytes += marked;
+        }
+        self.scanner.feed(&chunk[marked..]);
         self.body_bytes += chunk.len() as u64;
     }
 
@@ -157,7 +164,7 @@ mod tests {
 
     fn demand(body: &str) -> Demand {
         let mut scanner = DemandScanner::new(true);
-        body.as_bytes().chunks(7).for_each(|chunk| scanner.feed(chunk));
+        body.as_bytes().chunks(2).for_each(|chunk| scanner.feed(chunk));
         scanner.demand()
     }
 

@@ -183,7 +183,7 @@ impl<R: Reader> Scanner<R> {
     }
 }
 
-fn is_bare(byte: u8) -> bool {
+pub(super) fn is_bare(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')
 }
 

@@ -1,30 +1,31 @@
 //! The HTTP client. It sends each request at most once.
 
 mod connection;
-mod tls;
+mod pool;
 mod url;
 
-use std::error::Error;
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, SERVER};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, SERVER, UPGRADE};
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
 use rustls::pki_types::ServerName;
 use thiserror::Error;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use wattgate_meters::http::tls_config;
 
-use self::connection::{Connection, Pool};
+use self::connection::{Connection, Stream};
+use self::pool::Pool;
 pub use self::url::UpstreamUrl;
+use crate::wire::{Framing, Inbox, Incoming, Terms, WireError};
 use crate::{GateConfig, GateError, socket};
 
 pub(crate) type RequestBody = Either<Full<Bytes>, Incoming>;
@@ -38,8 +39,8 @@ pub(crate) enum UpstreamError {
         "cannot set up TLS with the upstream: {0}; for a private certificate give --upstream-ca"
     )]
     Tls(io::Error),
-    #[error("the upstream broke off: {}", root_cause(.0))]
-    Broken(hyper::Error),
+    #[error("the upstream broke off: {0}")]
+    Broken(WireError),
     #[error("the upstream sent nothing within {0}")]
     Silent(&'static str),
 }
@@ -55,13 +56,9 @@ impl UpstreamError {
     }
 }
 
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
 /// llama.cpp offers keep-alive, yet closes the connection after every stream. A request sent before
 /// that close arrives, which a pause can delay, would be lost.
-fn closes_unannounced(reply: &Response<Incoming>) -> bool {
+fn closes_unannounced(reply: &Response<Terms>) -> bool {
     let headers = reply.headers();
     headers.get(SERVER).is_some_and(|server| server.as_bytes().starts_with(b"llama.cpp"))
         && !headers.contains_key(CONTENT_LENGTH)
@@ -80,7 +77,9 @@ impl Upstream {
         let tls = if url.is_https {
             let name = ServerName::try_from(url.host().to_owned())
                 .map_err(|_| GateError::Url("has a host that no certificate can name"))?;
-            Some((tls::connector(config.upstream_ca.as_deref())?, name))
+            let trust = tls_config(config.upstream_ca.as_deref(), false)
+                .map_err(|error| GateError::Certificates(error.to_string()))?;
+            Some((trust.into(), name))
         } else if config.upstream_ca.is_some() {
             return Err(GateError::Certificates("--upstream-ca needs an https:// upstream".into()));
         } else {
@@ -99,55 +98,40 @@ impl Upstream {
         if let Some(credentials) = self.url.basic_auth() {
             request.headers_mut().entry(AUTHORIZATION).or_insert_with(|| credentials.clone());
         }
-        loop {
-            let (mut connection, rest) = match self.pool.take() {
-                Some((connection, rest)) => (connection, Some(rest)),
-                // Boxed, or a TLS handshake's state would sit in every request's future.
-                None => (Box::pin(self.connect()).await?, None),
-            };
-            let mut reply = pin!(connection.sender.try_send_request(request));
-            let reply = poll_fn(|context| {
-                connection.drive(context);
-                reply.as_mut().poll(context)
-            });
-            let reply = match headers_within {
-                None => reply.await,
-                Some(limit) => Box::pin(tokio::time::timeout(limit, reply))
-                    .await
-                    .map_err(|_| UpstreamError::Silent("--first-byte-timeout"))?,
-            };
-            let mut error = match reply {
-                Ok(reply) => {
-                    let pool = (!closes_unannounced(&reply)).then(|| Arc::clone(&self.pool));
-                    let connection = Some(connection);
-                    return Ok(reply.map(|body| UpstreamBody { body, connection, pool }));
-                }
-                Err(error) => error,
-            };
-            if let Some(rest) = rest {
-                self.pool.found_closed_after(rest);
-            }
-            // hyper hands a request back only if no byte of it was written.
-            request = match error.take_message() {
-                Some(unsent) if rest.is_some() => unsent,
-                _ => return Err(UpstreamError::Broken(error.into_error())),
-            };
+        let (mut connection, rest) = match self.pool.take() {
+            Some((connection, rest)) => (connection, Some(rest)),
+            // Boxed, or a TLS handshake's state would sit in every request's future.
+            None => (Box::pin(self.connect()).await?, None),
+        };
+        let (method, may_upgrade) =
+            (request.method().clone(), request.headers().contains_key(UPGRADE));
+        connection.begin(request);
+        let reply = poll_fn(|context| connection.poll_head(context, &method, may_upgrade));
+        let reply = match headers_within {
+            None => reply.await,
+            Some(limit) => Box::pin(tokio::time::timeout(limit, reply))
+                .await
+                .map_err(|_| UpstreamError::Silent("--first-byte-timeout"))?,
+        };
+        if let (Some(rest), Err(WireError::Closed | WireError::Io(_))) = (rest, &reply) {
+            self.pool.found_closed_after(rest);
         }
+        let reply = reply.map_err(UpstreamError::Broken)?;
+        let is_reusable = reply.body().keeps_alive && !may_upgrade && !closes_unannounced(&reply);
+        let (connection, pool) = (Some(connection), is_reusable.then(|| Arc::clone(&self.pool)));
+        Ok(reply.map(|Terms { framing, .. }| UpstreamBody { framing, connection, pool }))
     }
 
-    async fn connect(&self) -> Result<Connection, UpstreamError> {
+    async fn connect(&self) -> Result<Box<Connection>, UpstreamError> {
         let connecting = async {
             let address = (self.url.host(), self.url.port());
             let stream = TcpStream::connect(address).await.map_err(UpstreamError::Connect)?;
             socket::tune(&stream);
-            let connection = match &self.tls {
-                None => Connection::over(stream).await,
-                Some((connector, name)) => {
-                    let stream = connector.connect(name.clone(), stream).await;
-                    Connection::over(stream.map_err(UpstreamError::Tls)?).await
-                }
+            let Some((connector, name)) = &self.tls else {
+                return Ok(Connection::over(Box::new(stream)));
             };
-            connection.map_err(UpstreamError::Broken)
+            let stream = connector.connect(name.clone(), stream).await;
+            Ok(Connection::over(Box::new(stream.map_err(UpstreamError::Tls)?)))
         };
         tokio::time::timeout(self.connect_timeout, connecting).await.unwrap_or_else(|_| {
             Err(UpstreamError::Connect(io::Error::other("no answer within --connect-timeout")))
@@ -161,26 +145,35 @@ impl Upstream {
 
 /// A reply's body with its connection, which is kept only if the body is read to its end.
 pub(crate) struct UpstreamBody {
-    body: Incoming,
-    connection: Option<Connection>,
+    framing: Framing,
+    connection: Option<Box<Connection>>,
     pool: Option<Arc<Pool>>,
 }
 
 impl UpstreamBody {
-    fn rest(&mut self) {
-        if let (Some(connection), Some(pool)) = (self.connection.take(), &self.pool) {
+    /// Gives `sink` what has come, a chunk at a time, if anything is left.
+    pub(crate) fn poll_content(
+        &mut self,
+        context: &mut Context<'_>,
+        mut sink: impl FnMut(&[u8]),
+    ) -> Poll<Result<(), UpstreamError>> {
+        let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(())) };
+        let came = ready!(connection.poll_content(context, &mut self.framing, &mut sink));
+        self.rest_if_over();
+        Poll::Ready(came.map_err(UpstreamError::Broken))
+    }
+
+    fn rest_if_over(&mut self) {
+        if let Some(pool) = self.pool.as_ref().filter(|_| self.framing == Framing::OVER)
+            && let Some(connection) = self.connection.take()
+        {
             pool.put(connection);
         }
     }
 
-    /// Waits for `event`, such as an upgrade, that comes only while the connection is driven.
-    pub(crate) async fn drive_until<T>(&mut self, event: impl Future<Output = T>) -> T {
-        let mut event = pin!(event);
-        poll_fn(|context| {
-            self.connection.iter_mut().for_each(|connection| connection.drive(context));
-            event.as_mut().poll(context)
-        })
-        .await
+    /// After an upgrade, with what has come of the new protocol already.
+    pub(crate) fn into_stream(mut self) -> Option<(Box<dyn Stream>, Inbox)> {
+        self.connection.take().map(|connection| connection.into_stream())
     }
 }
 
@@ -192,33 +185,24 @@ impl Body for UpstreamBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, UpstreamError>>> {
-        let this = &mut *self;
-        let mut frame = Pin::new(&mut this.body).poll_frame(context);
-        if frame.is_pending()
-            && let Some(connection) = &mut this.connection
-        {
-            connection.drive(context);
-            frame = Pin::new(&mut this.body).poll_frame(context);
+        let mut content = Vec::new();
+        while content.is_empty() && !self.is_end_stream() {
+            ready!(self.poll_content(context, |piece| content.extend_from_slice(piece)))?;
         }
-        if matches!(frame, Poll::Ready(None)) {
-            this.rest();
-        }
-        frame.map_err(UpstreamError::Broken)
+        Poll::Ready((!content.is_empty()).then(|| Ok(Frame::data(content.into()))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.framing == Framing::OVER
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.framing.length().map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 
 impl Drop for UpstreamBody {
     fn drop(&mut self) {
-        if self.body.is_end_stream() {
-            self.rest();
-        }
+        self.rest_if_over();
     }
 }

@@ -1,10 +1,10 @@
-//! Broken and slow upstreams, and requests past the limits.
+//! Broken and slow upstreams.
 
 use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::mock::wire::{Server, Wire, begin_post, dead_address, hang_up, post};
-use crate::mock::{sleep_ms, wait_until};
+use crate::mock::sleep_ms;
+use crate::mock::wire::{Server, begin_post, dead_address, hang_up, post};
 use crate::{CHAT, EVENT, limit, start, wait_for_load};
 
 const BRIEF: Duration = Duration::from_millis(300);
@@ -134,28 +134,4 @@ fn each_timeout_ends_its_own_kind_of_wait() {
     });
     let reply = post(gate.address(), CHAT, "{}");
     assert!(reply.status() == 502 && reply.text().contains("--connect-timeout"));
-
-    let gate = start(&server.url(), |config| config.client_timeout = BRIEF);
-    let mut client = Wire::to(gate.address());
-    client.send(format!("POST {CHAT} HTTP/1.1\r\ncontent-length: 9\r\n\r\n[0")).unwrap();
-    assert_eq!(client.message().unwrap().status(), 408);
-    assert_eq!(server.seen().len(), 2);
-}
-
-#[test]
-fn bodies_and_headers_past_their_limits_are_refused_unsent() {
-    let server = Server::echo();
-    let gate = start(&server.url(), |config| config.max_body_bytes = 1000);
-    assert_eq!(post(gate.address(), CHAT, vec![b' '; 8 << 20]).status(), 413);
-    let mut chunked = Wire::to(gate.address());
-    chunked.send(format!("POST {CHAT} HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n")).unwrap();
-    chunked.send_chunk([b' '; 1001]).unwrap();
-    assert_eq!(chunked.message().unwrap().status(), 413);
-    let mut wordy = Wire::to(gate.address());
-    wordy.send(format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(64 << 10))).unwrap();
-    assert_eq!(wordy.message().unwrap().status(), 431);
-    assert!(server.seen().is_empty());
-
-    assert_eq!(post(gate.address(), CHAT, [b' '; 1000]).status(), 200);
-    wait_until("no bytes are held", || gate.traffic().queued_bytes == 0);
 }

@@ -5,11 +5,13 @@ mod admission;
 mod classes;
 mod engine_cap;
 mod failures;
+mod limits;
 #[path = "../mock/mod.rs"]
 mod mock;
 mod pacing;
 mod passing;
 mod splitting;
+mod syntax;
 mod tls;
 
 use wattgate_control::{Allowance, Provenance, Reason, State};

@@ -30,6 +30,7 @@ use ureq::unversioned::transport::{Connector, TcpConnector};
 
 pub use credentials::Credentials;
 pub use stream::Streaming;
+pub use tls::tls_config;
 pub use url::Url;
 
 const MOST_REDIRECTS: usize = 4;

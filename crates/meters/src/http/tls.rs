@@ -27,24 +27,28 @@ const BUFFER_BYTES: usize = 128 << 10;
 pub(super) struct Tls(Arc<ClientConfig>);
 
 impl Tls {
-    /// Trusts the system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, and the CA file.
     pub(super) fn new(options: &Options) -> Result<Self, HttpError> {
-        let mut trusted = options.ca_file.as_deref().map(read_pem).transpose()?.unwrap_or_default();
-        trusted.extend(rustls_native_certs::load_native_certs().certs);
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
-        let provider = rustls::crypto::ring::default_provider();
-        let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { roots, trusted, algorithms, insecure: options.insecure };
-        let config = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| HttpError::Setup(error.to_string()))?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        Ok(Self(config.into()))
+        tls_config(options.ca_file.as_deref(), options.insecure).map(Self)
     }
+}
+
+/// Trusts the system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, and the CA file.
+pub fn tls_config(ca_file: Option<&Path>, insecure: bool) -> Result<Arc<ClientConfig>, HttpError> {
+    let mut trusted = ca_file.map(read_pem).transpose()?.unwrap_or_default();
+    trusted.extend(rustls_native_certs::load_native_certs().certs);
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted.iter().cloned());
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+    let provider = rustls::crypto::ring::default_provider();
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Verifier { roots, trusted, algorithms, insecure };
+    let config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| HttpError::Setup(error.to_string()))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    Ok(config.into())
 }
 
 fn read_pem(file: &Path) -> Result<Vec<CertificateDer<'static>>, HttpError> {

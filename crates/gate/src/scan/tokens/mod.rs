@@ -3,10 +3,13 @@
 //! Stream events, running counts for each choice and closing totals each give a lower bound on the
 //! same number. The count is the greatest of them, so no token is counted twice.
 
+mod pattern;
+
 use std::io::{self, Write};
 
 use flate2::write::GzDecoder;
 
+use self::pattern::Pattern;
 use super::json::{Reader, Scanner, Value};
 
 /// Later choices share the last one's running count.
@@ -62,6 +65,8 @@ struct Tally {
     by_choice: Vec<u64>,
     from_choices: u64,
     from_totals: u64,
+    /// The current line has a number or a place in a list that matters, so it makes no pattern.
+    has_counts: bool,
 }
 
 impl Reader for Tally {
@@ -99,7 +104,7 @@ impl Reader for Tally {
         let count = || value.count().filter(|count| *count <= MOST_TOKENS);
         let report = &mut self.report;
         match (path, value) {
-            ([], Value::Object) => *report = Report::default(),
+            ([], Value::Object | Value::Array) => *report = Report::default(),
             ([], Value::End) => self.settle(is_listed),
             ([Choices, Item], Value::Object) => report.choices += 1,
             ([Choices, Item], Value::End) => {
@@ -123,10 +128,10 @@ impl Reader for Tally {
                 | [Usage, Tokens, OutputTokens]
                 | [Delta, Usage, Tokens, OutputTokens],
                 _,
-            ) => report.usage = count(),
+            ) => (report.usage, self.has_counts) = (count(), true),
             ([Text], Value::Text { bytes: 1.., .. }) => report.has_bare_text = true,
             ([Type], _) => report.has_type = true,
-            ([Timings, PredictedN], _) => report.predicted = count(),
+            ([Timings, PredictedN], _) => (report.predicted, self.has_counts) = (count(), true),
             _ => {}
         }
     }
@@ -138,6 +143,7 @@ impl Tally {
         if is_listed {
             report.index = Some(self.listed_replies);
             self.listed_replies += 1;
+            self.has_counts = true;
         }
         let Some(tokens) = report.usage.or(report.predicted) else {
             let has_text = report.has_text || report.has_bare_text && !report.has_type;
@@ -177,6 +183,7 @@ enum Place {
 struct Reply {
     place: Place,
     scanner: Scanner<Tally>,
+    pattern: Pattern,
 }
 
 impl Reply {
@@ -193,6 +200,9 @@ impl Reply {
                 (Place::FieldName(0), b'\r') => (self.place, rest),
                 (Place::FieldName(0), b'\n') => {
                     self.scanner.restart();
+                    (self.place, rest)
+                }
+                (Place::FieldName(0), b'd') if let Some(rest) = self.whole_line(bytes) => {
                     (self.place, rest)
                 }
                 (Place::FieldName(seen), _) => match DATA_FIELD.get(seen) {
@@ -213,6 +223,27 @@ impl Reply {
                 }
             };
         }
+    }
+
+    /// Reads a data line that has come in one piece, and gives what follows it.
+    fn whole_line<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let data =
+            bytes.strip_prefix(DATA_FIELD).filter(|_| self.scanner.is_between_documents())?;
+        let end = memchr::memchr(b'\n', data)?;
+        let (line, tally) = (&data[..end], &mut self.scanner.reader);
+        if let Some(tokens) = self.pattern.tokens_of(line) {
+            tally.from_events += tokens;
+            return Some(&data[end + 1..]);
+        }
+        let before = tally.from_events;
+        tally.has_counts = false;
+        self.scanner.feed(line);
+        if self.scanner.is_malformed() {
+            self.scanner.restart();
+        } else if self.scanner.is_between_documents() && !self.scanner.reader.has_counts {
+            self.pattern.learn(line, self.scanner.reader.from_events - before);
+        }
+        Some(&data[end + 1..])
     }
 }
 
@@ -239,7 +270,8 @@ pub(crate) struct TokenCounter {
 
 impl TokenCounter {
     pub(crate) fn new(is_gzip: bool) -> Self {
-        let reply = Reply { place: Place::Start, scanner: Scanner::new(Tally::default()) };
+        let (scanner, pattern) = (Scanner::new(Tally::default()), Pattern::default());
+        let reply = Reply { place: Place::Start, scanner, pattern };
         let coding = if is_gzip {
             Coding::Gzip(Box::new(GzDecoder::new(reply)))
         } else {

@@ -124,6 +124,20 @@ fn comments_line_endings_and_damaged_events_cost_nothing() {
 }
 
 #[test]
+fn an_event_like_the_last_counts_only_what_it_holds() {
+    let ids = |text: &str, ids: Json| json!({"choices": [{"text": text, "token_ids": ids}]});
+    let usage = |tokens: Json| json!({"text": "a", "usage": {"completion_tokens": tokens}});
+    let renamed = json!({"choices": [{"index": 0, "delta": {"contend": "a"}}], "usage": null});
+    for (events, tokens) in [
+        (vec![delta(0, "a"), delta(10, "\"\\"), delta(0, ""), renamed, delta(7, "é")], 3),
+        (vec![ids("a", json!([1])), ids("", json!([100])), ids("a", json!([1, 2]))], 4),
+        (vec![usage(Json::Null), usage(json!(9))], 9),
+    ] {
+        assert_eq!(count(&stream(&events)), tokens);
+    }
+}
+
+#[test]
 fn a_gzip_stream_is_counted_as_it_comes() {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     let mut counter = TokenCounter::new(true);

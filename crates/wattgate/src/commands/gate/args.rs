@@ -77,6 +77,12 @@ pub struct Limits {
     /// The largest generation request; a larger one gets 413 [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_body: Option<u64>,
+    /// The largest request line with its headers; a larger one gets 431 [default: 64KiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_header: Option<u64>,
+    /// Open client connections; more wait to be accepted [default: half of `ulimit -Hn`]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    max_connections: Option<u64>,
     /// For connecting to the upstream [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
     connect_timeout: Option<Duration>,
@@ -86,9 +92,12 @@ pub struct Limits {
     /// For silence within a reply [default: none]
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
     idle_timeout: Option<Duration>,
-    /// For a client that is silent before or within its request [default: 5min]
+    /// For a client that is silent, or does not read its reply [default: 5min]
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
     client_timeout: Option<Duration>,
+    /// Bytes a second below which a client that sends or reads uses up --client-timeout [default: 1KiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    min_client_rate: Option<u64>,
     /// For running and queued requests to finish after SIGTERM [default: none]
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
     pub drain_timeout: Option<Duration>,
@@ -109,6 +118,9 @@ impl Args {
             max_queue_requests: limits.max_queue,
             max_queue_bytes: limits.max_queue_bytes.unwrap_or(usual.max_queue_bytes),
             max_body_bytes: limits.max_body.unwrap_or(usual.max_body_bytes),
+            max_header_bytes: limits.max_header.unwrap_or(usual.max_header_bytes),
+            max_connections: limits.max_connections,
+            min_client_bytes_per_s: limits.min_client_rate.unwrap_or(usual.min_client_bytes_per_s),
             connect_timeout: limits.connect_timeout.unwrap_or(usual.connect_timeout),
             first_byte_timeout: limits.first_byte_timeout,
             idle_timeout: limits.idle_timeout,
