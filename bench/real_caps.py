@@ -59,8 +59,8 @@ def trial(command: list[str], is_set: Callable[[], bool], *, kill: bool) -> bool
 
 def change_settings(cap: list[str], board: dict[str, Any], gpu: Witness) -> dict[str, Any]:
     before_w = gpu.cap_w()
-    lower_w = round((board["cap_range_w"]["start"] + before_w) / 2)
-    lock_mhz = round(0.7 * board["clock_range_mhz"]["end"])
+    lower_w = round(((board["cap_range_w"]["start"] or before_w / 2) + before_w) / 2)
+    lock_mhz = round(0.7 * (board["clock_range_mhz"]["end"] or 1400))
     capped, locked = [*cap, "--limit", f"{lower_w}W"], [*cap, "--clock", f"{lock_mhz}MHz"]
     found: dict[str, Any] = {}
     found["cap_holds"] = trial(capped, lambda: gpu.cap_w() == lower_w, kill=False)

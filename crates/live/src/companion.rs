@@ -95,6 +95,11 @@ impl Turn<'_> {
         self.asks.as_ref()?.cap_if_silent_w
     }
 
+    /// Whether the last [`Steer::Shadow`] asked for shadow; `None` if there has been none.
+    pub fn steered_shadow(&self) -> Option<bool> {
+        self.asks.as_ref()?.steered_shadow
+    }
+
     /// As [`Monitor::steer`]. From `before`, the change takes effect on this tick.
     pub fn steer(&self, steer: Steer, by: &str) -> Result<(), SteerError> {
         self.monitor.steer(steer, by)

@@ -20,6 +20,8 @@ pub(crate) struct Asks {
     pub(crate) budgets: Budgets,
     pub(crate) is_waiting: bool,
     pub(crate) seat: Option<Seat>,
+    /// Not an ask: the mode that an operator last chose.
+    pub(crate) steered_shadow: Option<bool>,
     pub(crate) duty_if_silent: Option<f64>,
     pub(crate) cap_if_silent_w: Option<f64>,
 }
@@ -83,6 +85,11 @@ impl Steering {
         status: &mut Status,
     ) -> Vec<EventKind> {
         let Some(controller) = &mut self.controller else { return Vec::new() };
+        for (steer, _) in &steers {
+            if let Steer::Shadow(shadow) = steer {
+                self.asks.steered_shadow = Some(*shadow);
+            }
+        }
         let budgets = &mut self.asks.budgets;
         let mut events: Vec<_> =
             steers.iter().map(|(steer, by)| steer.apply(by, controller, budgets)).collect();

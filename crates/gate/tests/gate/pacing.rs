@@ -1,8 +1,10 @@
 //! Pausing mock engines, beside users' requests and a trainer.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 use tempfile::TempDir;
+use wattgate_control::Allowance;
 use wattgate_gate::{API_KEY_VARIABLE, Engine, Gate};
 use wattgate_host::Journal;
 use wattgate_live::{Pausable, PauseError};
@@ -10,7 +12,7 @@ use wattgate_live::{Pausable, PauseError};
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
 use crate::mock::wire::{Server, Wire, begin_post, get, post};
 use crate::mock::{sleep_ms, wait_until};
-use crate::{start, wait_for_load};
+use crate::{limit, start, wait_for_load};
 
 struct Rig {
     engine: MockEngine,
@@ -97,6 +99,7 @@ fn pauses_keep_a_users_request_whole() {
 fn an_engine_that_aborts_is_refused_and_no_user_loses_a_request() {
     let mut rig = Rig::new(Kind::OldVllm);
     assert!(rig.pacer.pause().is_err());
+    limit(&rig.gate, 8);
     let (address, is_over) = (rig.gate.address(), AtomicBool::new(false));
     let mut running = rig.generate(50);
     std::thread::scope(|scope| {
@@ -112,6 +115,42 @@ fn an_engine_that_aborts_is_refused_and_no_user_loses_a_request() {
     assert_eq!(whole_tokens(&running.message().unwrap()), Some(50));
     let state = rig.engine.state();
     assert!(!state.is_paused && state.aborted.len() == 1 && state.aborted[0] != "user");
+}
+
+#[test]
+fn a_proof_lets_go_of_the_queue_when_the_gate_goes_back_to_shadow() {
+    let mut rig = Rig::new(Kind::Vllm);
+    limit(&rig.gate, 8);
+    let _endless = rig.generate(1_000_000);
+    std::thread::scope(|scope| {
+        let proof = scope.spawn(|| rig.pacer.prove());
+        wait_until("the proof has begun", || rig.engine.server.targets().len() > 1);
+        let mut held = begin_post(rig.gate.address(), "/v1/completions", generation(3));
+        wait_for_load(&rig.gate, 1, 1);
+        let began = Instant::now();
+        rig.gate.workload().allow(Allowance::OPEN);
+        assert_eq!(whole_tokens(&held.message().unwrap()), Some(3));
+        assert!(began.elapsed().as_secs() < 10);
+        assert!(matches!(proof.join().unwrap(), Err(PauseError::Unavailable(_))));
+    });
+    assert_eq!(rig.engine.state().pauses, 0);
+}
+
+#[test]
+#[ignore = "waits 20 s for the engine to empty"]
+fn an_engine_that_never_empties_is_tried_only_if_it_offers_to_keep_its_work() {
+    let is_proven = |kind| {
+        let mut rig = Rig::new(kind);
+        limit(&rig.gate, 8);
+        let _endless = rig.generate(1_000_000);
+        let is_proven = rig.pacer.prove().is_ok();
+        assert_eq!(rig.engine.state().aborted, [""; 0]);
+        is_proven
+    };
+    std::thread::scope(|scope| {
+        let proofs = [Kind::Vllm, Kind::Sglang, Kind::OldVllm].map(|it| scope.spawn(move || is_proven(it)));
+        assert_eq!(proofs.map(|proof| proof.join().unwrap()), [true, true, false]);
+    });
 }
 
 #[test]

@@ -105,6 +105,15 @@ fn answer(kind: Kind, shared: &Mutex<State>, request: &Message, wire: &mut Wire)
             return generate(shared, request, wire);
         }
         ("/health", _) => {}
+        ("/openapi.json", false) => {
+            let mode = json!({"name": "mode", "schema": {"enum": ["abort", "wait", "keep"]}});
+            let known = if kind == Kind::OldVllm { json!({"name": "clear_cache"}) } else { mode };
+            body = json!({"paths": {"/pause": {"post": {"parameters": [known]}}}});
+        }
+        ("/openapi.json", true) => {
+            let input = json!({"properties": {"mode": {"enum": ["abort", "retract", "in_place"]}}});
+            body = json!({"components": {"schemas": {"PauseGenerationReqInput": input}}});
+        }
         _ if kind == Kind::VllmWithoutDevMode => return wire.reply(404, ""),
         ("/pause", false) if kind == Kind::DeafVllm => {}
         ("/pause", false) => {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use wattgate_control::Config;
 use wattgate_control::policy::{self, Observation, Policy, PolicySpec, Proposal};
-use wattgate_live::{Companion, Monitor, PacingState, PauseError, Session, Turn};
+use wattgate_live::{Companion, Monitor, PacingState, PauseError, Session, Steer, Turn};
 
 use crate::machine::{Machine, PAUSED_W, alarm, run_for, wait_until};
 
@@ -180,4 +180,42 @@ fn a_stretch_of_shadow_in_a_controlled_run_has_no_pause_and_no_trial() {
     let pauses = machine.state().pauses;
     run_for(&monitor, 0.7);
     assert_eq!(machine.state().pauses, pauses);
+}
+
+#[test]
+fn a_run_that_began_in_shadow_proves_and_paces_once_it_is_told_to_enforce() {
+    let machine = Machine::default();
+    let config = Config { shadow: true, ..Config::new(vec!["280W".parse().unwrap()]) };
+    let session = Session::start(machine.controlled(config, PolicySpec::Auto, policy::auto())).unwrap();
+    let monitor = session.monitor();
+    wait_until(|| monitor.status().duty < 1.0);
+    assert_eq!(machine.state().proofs, 0);
+    monitor.steer(Steer::Shadow(false), "test").unwrap();
+    // The first pause is the trial, which shadow must cut short too.
+    wait_until(|| machine.is_paused());
+    monitor.steer(Steer::Shadow(true), "test").unwrap();
+    wait_until(|| monitor.status().shadow && !machine.is_paused());
+    monitor.steer(Steer::Shadow(false), "test").unwrap();
+    wait_until(|| machine.state().pauses > 4);
+    assert_eq!(machine.state().proofs, 1);
+}
+
+struct HoldsIfSilent;
+
+impl Companion for HoldsIfSilent {
+    fn before(&mut self, turn: &mut Turn) {
+        turn.hold_if_silent(0.5, None);
+    }
+}
+
+#[test]
+fn a_pacer_whose_tick_hangs_goes_on_at_the_duty_for_a_silence() {
+    let machine = Machine::default();
+    let mut spec = machine.paced("600W");
+    spec.control.as_mut().unwrap().workload = Some(Arc::new(machine.clone()));
+    spec.companions.push(Box::new(HoldsIfSilent));
+    let _session = Session::start(spec).unwrap();
+    machine.state().load_hangs = true;
+    wait_until(|| machine.state().pauses > 5);
+    machine.state().load_hangs = false;
 }

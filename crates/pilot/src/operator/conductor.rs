@@ -127,6 +127,15 @@ impl Conductor {
         &self.plan
     }
 
+    /// Call in place of [`step`](Self::step) while the mode is someone else's. As after a restart,
+    /// the pair under way is given up.
+    pub fn suspend(&mut self) {
+        (self.current, self.last) = (None, None);
+        if self.stage == Stage::Control {
+            self.next_index = self.next_index.saturating_add(self.next_index % 2);
+        }
+    }
+
     /// Call once a tick, and then apply [`mode`](Self::mode).
     pub fn step(&mut self, tick: &Tick<'_>) -> Vec<News> {
         let mut news = Vec::new();

@@ -45,11 +45,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let pauses = !args.control.shadow && args.control.policy != PolicySpec::Off;
 
     // Whatever can fail does so before the command starts.
+    super::watchdog::repair_abandoned();
     let journal = if pauses {
         wattgate_host::vet_command(&args.command)?;
         Some(Journal::start()?)
     } else {
-        super::watchdog::repair_abandoned();
         None
     };
     let mut spec = args.sensor.open("run", CpuTarget::Children)?;

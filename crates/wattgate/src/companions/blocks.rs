@@ -61,8 +61,15 @@ struct Blocks<T> {
     traffic: T,
 }
 
-impl<T: Fn() -> Traffic + Send> Companion for Blocks<T> {
-    fn before(&mut self, turn: &mut Turn) {
+impl<T: Fn() -> Traffic> Blocks<T> {
+    /// An operator has chosen a mode that the pilot would not run in, and that choice wins.
+    fn is_overruled(&self, turn: &Turn) -> bool {
+        let stays_in_shadow = self.stage == Stage::Shadow
+            || self.stage == Stage::Control && self.conductor.is_over();
+        turn.steered_shadow() == Some(!stays_in_shadow)
+    }
+
+    fn conduct(&mut self, turn: &mut Turn) {
         let (load, traffic) = (turn.input.load.unwrap_or_default(), (self.traffic)());
         let news = self.conductor.step(&Tick {
             now_s: turn.now_s,
@@ -84,7 +91,19 @@ impl<T: Fn() -> Traffic + Send> Companion for Blocks<T> {
         {
             controller.set_shadow(mode == Mode::Shadow);
         }
-        let conductor = &self.conductor;
+    }
+}
+
+impl<T: Fn() -> Traffic + Send> Companion for Blocks<T> {
+    fn before(&mut self, turn: &mut Turn) {
+        let is_overruled = self.is_overruled(turn);
+        if is_overruled {
+            self.conductor.suspend();
+        } else {
+            self.conduct(turn);
+        }
+        let is_shadow = turn.controller.as_ref().is_some_and(|it| it.config().shadow);
+        let (conductor, mode) = (&self.conductor, if is_shadow { Mode::Shadow } else { Mode::Control });
         let progress = json!({
             "stage": self.stage,
             "mode": mode,
@@ -97,12 +116,15 @@ impl<T: Fn() -> Traffic + Send> Companion for Blocks<T> {
         if let Some(why) = conductor.stopped() {
             let now = match mode {
                 Mode::Shadow => "The gate now holds nothing back",
-                Mode::Control => "Control stays on",
+                Mode::Control => "Control is on",
             };
             let steps = conductor.plan().rollback.join(" ");
             let message = format!("the pilot has stopped: {why}. {now}. Roll back: {steps}");
             turn.raise(Alarm { name: "pilot_stopped", message });
-        } else if conductor.is_over() {
+        } else if is_overruled && !conductor.is_over() {
+            let message = "an operator has overruled the pilot's mode, so no block counts; switch back to go on";
+            turn.raise(Alarm { name: "pilot_suspended", message: message.into() });
+        } else if conductor.is_over() && !is_overruled {
             let message = "the pilot has all its blocks, and the gate now holds nothing back; run `wattgate pilot report`";
             turn.raise(Alarm { name: "pilot_finished", message: message.into() });
         }

@@ -2,15 +2,17 @@
 
 use std::fs;
 use std::process::Stdio;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::fake_nvml::FakeNvml;
+use crate::load::{beside, with_clients};
 use crate::mock::engine::{Kind, MockEngine};
-use crate::mock::wait_until;
+use crate::mock::{sleep_ms, wait_until};
 use crate::process::GateProcess;
 
 const QUICK: &str = "--backstop-swing 100W@400ms --backstop-escalate 200ms --backstop-calm 200ms";
@@ -39,6 +41,41 @@ fn the_gate_damps_by_its_budget_and_gives_the_budget_back() {
     let alarms = gate.stop()["alarms"].to_string();
     assert!(alarms.contains("swing 100W@400ms was passed") && alarms.contains("grid_damp"));
     assert_eq!(gpu.writes(), []);
+}
+
+#[test]
+fn damping_with_pacing_clips_the_crests_of_a_busy_engine() {
+    const HALF_WAVE_S: f64 = 2.0;
+    let (gpu, engine) = (FakeNvml::new("watts=100"), MockEngine::start(Kind::Vllm));
+    let (began, drawn) = (Instant::now(), Mutex::new(Vec::new()));
+    let half_wave = || (began.elapsed().as_secs_f64() / HALF_WAVE_S) as u64;
+    // The engine's work costs 300 W and 650 W by turns, and this is its own meter.
+    let follow = || {
+        let (half, state) = (half_wave(), engine.state());
+        let is_working = state.running > 0 && !state.is_paused;
+        drop(state);
+        let watts = if is_working { [300.0, 650.0][half as usize % 2] } else { 100.0 };
+        gpu.set(&format!("watts={watts} refresh_ms=10"));
+        drawn.lock().unwrap().push((half, watts));
+        sleep_ms(4);
+    };
+    let last_crest_w = || {
+        let (drawn, crest) = (drawn.lock().unwrap(), (half_wave() & !1).checked_sub(1)?);
+        let watts: Vec<f64> = drawn.iter().filter(|it| it.0 == crest).map(|it| it.1).collect();
+        Some(watts.iter().sum::<f64>() / watts.len() as f64)
+    };
+    beside(1, follow, || {
+        let flags = "--budget 1kW@1s --pace vllm --backstop-swing 200W@2s --backstop-escalate 1s";
+        let mut gate = GateProcess::start(&gpu, &engine.server.url(), flags);
+        with_clients(gate.address, 100, || {
+            wait_until("it damps", || gate.status()["backstop"]["tier"] == "damp");
+            wait_until("a crest is clipped", || {
+                sleep_ms(100);
+                last_crest_w().is_some_and(|watts| watts < 520.0)
+            });
+        });
+        assert!(gate.stop()["paused_s"].as_f64() > Some(0.2) && !engine.state().is_paused);
+    });
 }
 
 #[test]

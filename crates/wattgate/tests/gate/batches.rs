@@ -42,6 +42,11 @@ fn sglangs_cap_comes_back_at_exit_and_after_kill_9() {
         assert!(signal == Signal::SIGKILL || engine.state().cap == Some(20));
         wait_until("the cap is back", || engine.state().cap == Some(20));
     }
+    let user = nix::unistd::geteuid();
+    let log = gpu.dir().join(format!("journal/journal-{user}/watchdog.log"));
+    wait_until("the watchdog says what it did", || {
+        std::fs::read_to_string(&log).unwrap().contains("put back SGLang's cap")
+    });
 }
 
 #[test]

@@ -6,9 +6,12 @@ mod batches;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
 mod fitted;
+mod load;
+mod member;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
 mod pacing;
+mod pooled;
 mod process;
 mod sensor_faults;
 mod serving;

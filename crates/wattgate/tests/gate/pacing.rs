@@ -1,11 +1,10 @@
 //! Pacing mock engines under the real controller, and dying in a pause.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::fake_nvml::FakeNvml;
+use crate::load::with_gpu;
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
 use crate::mock::wire::{begin_post, post};
 use crate::mock::{sleep_ms, wait_until};
@@ -17,32 +16,6 @@ const BUDGET: &str = "--budget 250W@3s --trainer-routes";
 const ENDLESS: u64 = 1_000_000;
 /// More than the proof and the live loop's trial make.
 const PAUSES_OF_PACING: u32 = 8;
-
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
-}
-
-/// Runs `test` while the fake GPU's power follows the engine's work.
-fn with_gpu(engine: &MockEngine, test: impl FnOnce(&FakeNvml)) {
-    let (gpu, is_over) = (FakeNvml::new("watts=100"), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_over.load(SeqCst) {
-                let state = engine.state();
-                let watts = if state.running > 0 && !state.is_paused { 400 } else { 100 };
-                drop(state);
-                gpu.set(&format!("watts={watts} refresh_ms=10"));
-                sleep_ms(5);
-            }
-        });
-        let _over = SetOnDrop(&is_over);
-        test(&gpu);
-    });
-}
 
 fn wait_for_pacing(engine: &MockEngine) {
     wait_until("the engine is paced", || engine.state().pauses > PAUSES_OF_PACING);

@@ -6,6 +6,8 @@
 mod cap;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
+#[path = "../gate/load.rs"]
+mod load;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
 mod operator;

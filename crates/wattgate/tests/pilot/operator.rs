@@ -1,14 +1,13 @@
 //! `pilot plan`, the gate's blocks and `pilot report`.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::Value;
 
 use crate::fake_nvml::FakeNvml;
-use crate::mock::engine::{Kind, MockEngine, generation};
-use crate::mock::wait_until;
-use crate::mock::wire::post;
+use crate::load::{with_clients, with_gpu};
+use crate::mock::engine::{Kind, MockEngine};
+use crate::mock::{sleep_ms, wait_until};
 use crate::process::{GateProcess, command};
 use crate::{assert_near, finished, wattgate};
 
@@ -22,18 +21,8 @@ fn gate_flags(gpu: &FakeNvml) -> String {
 
 /// Keeps four requests going until the pilot is over, and gives the status then.
 fn serve_until_over(gate: &GateProcess) -> Value {
-    let (is_over, address) = (AtomicBool::new(false), gate.address);
-    let began = std::time::Instant::now();
-    std::thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| {
-                while !is_over.load(SeqCst) && began.elapsed() < crate::mock::DEADLINE {
-                    post(address, "/v1/completions", generation(5));
-                }
-            });
-        }
+    with_clients(gate.address, 5, || {
         wait_until("the pilot is over", || gate.status()["pilot"]["over"] == true);
-        is_over.store(true, SeqCst);
     });
     gate.status()
 }
@@ -63,6 +52,42 @@ fn the_gate_alternates_by_the_plan_and_the_report_sees_what_control_cost() {
     let eased = plan.replace("max_throughput_loss = 0.05", "max_throughput_loss = 0.95");
     fs::write(gpu.dir().join("plan.toml"), eased).unwrap();
     assert!(report(&gpu, &gate, 2).1.contains("before an edit"));
+}
+
+/// Follows a pilot on a busy engine through a block of each mode and into control again.
+fn alternate_with(lever: &str, is_held: impl Fn(&MockEngine, &FakeNvml) -> bool) {
+    let engine = MockEngine::start(Kind::Vllm);
+    with_gpu(&engine, |gpu| {
+        let plan = "pilot plan --budget 300W@1s --block 2s --washout 1s --stage-length 1min \
+                    --noise 0% --stop-loss 100% --stop-violations 100% --seed 1 --out plan.toml";
+        finished(&mut wattgate(gpu, plan), 0);
+        let flags = format!("{} {lever}", gate_flags(gpu).replace("500W@200ms", "300W@1s"));
+        let mut gate = GateProcess::start(gpu, &engine.server.url(), &flags);
+        let is_shadow = || gate.status()["shadow"] == true;
+        let is_held = || is_held(&engine, gpu);
+        with_clients(gate.address, 50, || {
+            wait_until("control holds back", || !is_shadow() && is_held());
+            wait_until("shadow lets go", || is_shadow() && !is_held());
+            // A proof or a trial that was under way has ended by then.
+            sleep_ms(300);
+            for _ in 0..100 {
+                assert!(!(is_shadow() && is_held() && is_shadow()), "{lever} acted in shadow");
+                sleep_ms(5);
+            }
+            wait_until("control holds back again", || !is_shadow() && is_held());
+        });
+        let alarms = gate.stop()["alarms"].to_string();
+        assert!(!["pacing_", "cap_", "pilot_"].iter().any(|it| alarms.contains(it)), "{alarms}");
+        assert!(!is_held());
+    });
+}
+
+#[test]
+fn pauses_and_caps_come_and_go_with_the_blocks() {
+    std::thread::scope(|scope| {
+        scope.spawn(|| alternate_with("--pace vllm", |engine, _| engine.state().is_paused));
+        alternate_with("--cap", |_, gpu| gpu.kept(0, "limit_w").is_some_and(|watts| watts < 690.0));
+    });
 }
 
 #[test]

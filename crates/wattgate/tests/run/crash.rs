@@ -119,3 +119,18 @@ fn no_helper_holds_the_users_pipes() {
     wattgate.0.stderr.take().unwrap().read_to_end(&mut Vec::new()).unwrap();
     assert_runs_again_unharmed(&stage, job);
 }
+
+#[test]
+fn a_damaged_journal_is_named_with_what_to_do_and_stops_no_job() {
+    let stage = Stage::new();
+    let folder = stage.path(&format!("state/journal-{}", nix::unistd::geteuid()));
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("1-1.json"), r#"{"version":1,"place":{"ho"#).unwrap();
+    fs::write(folder.join("1-1.marks"), "").unwrap();
+    let by_hand = stage.command(WATTGATE).arg("watchdog").output().unwrap();
+    let run = stage.run(TIGHT, &["true"]).output().unwrap();
+    assert_eq!([by_hand.status.code(), run.status.code()], [Some(1), Some(0)]);
+    for said in [by_hand.stderr, run.stderr].map(|bytes| String::from_utf8(bytes).unwrap()) {
+        assert!(said.contains("1-1.json: it is damaged") && said.contains("kill -CONT"), "{said}");
+    }
+}
