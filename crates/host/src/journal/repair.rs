@@ -86,13 +86,12 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> io::Res
     const LARGEST_BYTES: u64 = 16 << 20;
     let damaged = |why: &dyn Display| io::Error::other(format!("it is damaged ({why})"));
     // A pipe that nobody writes to would never open.
-    let found = fs::metadata(path)?;
-    if !found.is_file() || found.len() > LARGEST_BYTES {
-        return Err(damaged(&"it is not a file of 16 MiB or less"));
+    if !fs::metadata(path)?.is_file() {
+        return Err(damaged(&"it is not a file"));
     }
-    let bytes = fs::read(path)?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let value: serde_json::Value = serde_json::from_slice(text).map_err(|why| damaged(&why))?;
+    let bytes = wattgate_text::read_bytes(path, LARGEST_BYTES)?;
+    let text = wattgate_text::decode_exactly(&bytes).map_err(|why| damaged(&why))?;
+    let value: serde_json::Value = serde_json::from_str(&text).map_err(|why| damaged(&why))?;
     match value["version"].as_u64() {
         None => Err(damaged(&"it has no version")),
         Some(found) if found != u64::from(version) => Err(io::Error::other(format!(

@@ -113,6 +113,8 @@ fn an_intel_gpu_without_a_cap_has_none_again_and_each_engine_gets_its_bounds_bac
     let bounds = ["gt0/freq0/min", "gt0/freq0/max", "gt1/freq0/min", "gt1/freq0/max"];
     let clocks = || bounds.map(|bound| machine.read(0, &format!("tile0/{bound}_freq")));
     let cap = || machine.read(0, "hwmon/hwmon0/power1_max");
+    let shown = json(&finished(machine.wattgate(), "cap --sensor intel --show --json"));
+    assert_eq!(shown["devices"][0]["cap_range_w"], json!({ "start": null, "end": 190.0 }));
     let mut job = Job::start(machine.wattgate(), "cap --sensor intel --limit 120W --clock 2GHz");
     assert_eq!(
         (cap(), clocks()),
