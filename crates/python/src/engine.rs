@@ -4,12 +4,13 @@
 //! waits, so they never meet a pause of ours.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use wattgate_gate::{Engine, GateConfig, engine_pauser};
 use wattgate_host::{Claim, Journal};
-use wattgate_live::{Pausable, PauseError};
+use wattgate_live::{Pausable, PauseError, SilentHold};
 
 struct Hold {
     pausable: Box<dyn Pausable>,
@@ -32,11 +33,29 @@ pub struct Server {
     hold: Mutex<Option<Hold>>,
     is_generating: AtomicBool,
     can_pause: AtomicBool,
+    /// Where to connect when generation next begins, and whom to tell the delay.
+    due: Mutex<Option<(String, Sender<f64>)>>,
 }
 
 impl Server {
     /// Proves that a pause keeps work, and gives the seconds that one takes. It must be idle.
-    pub fn connect(&self, url: &str) -> anyhow::Result<f64> {
+    pub fn connect(&self, url: &str) -> f64 {
+        self.prove(url).unwrap_or_else(|error| {
+            tracing::warn!(
+                "the vLLM server cannot be paused, so its requests are limited instead: {error:#}"
+            );
+            0.0
+        })
+    }
+
+    /// In a running job it is idle, and gets no weights, only just before a generation.
+    pub fn connect_later(&self, url: String) -> Receiver<f64> {
+        let (tell, delay_s) = mpsc::channel();
+        *self.due.lock() = Some((url, tell));
+        delay_s
+    }
+
+    fn prove(&self, url: &str) -> anyhow::Result<f64> {
         let config = GateConfig::new(url.parse()?);
         let claim = Claim::take(&config.upstream.identity());
         let claim = claim.context("another wattgate is pacing it")?;
@@ -63,11 +82,23 @@ impl Server {
     }
 
     pub fn set_generating(&self, is_generating: bool) {
+        let due = self.due.lock().take_if(|_| is_generating && !self.is_generating());
+        if let Some((url, tell)) = due {
+            let _ = tell.send(self.connect(&url));
+        }
         let mut hold = self.hold.lock();
         self.is_generating.store(is_generating, SeqCst);
         if let Some(hold) = hold.as_mut().filter(|_| !is_generating) {
             // If it fails, the pacer tries again and raises the alarm.
             let _ = hold.resume();
+            hold.pausable.hold_if_silent(None);
+        }
+    }
+
+    pub fn hold_if_silent(&self, wanted: Option<SilentHold>) {
+        if let Some(hold) = self.hold.lock().as_mut() {
+            hold.pausable
+                .hold_if_silent(wanted.filter(|_| self.is_generating() && self.can_pause()));
         }
     }
 

@@ -14,7 +14,9 @@ use wattgate_control::units::parse_power;
 use wattgate_control::{Budget, SamplingBounds};
 use wattgate_gate::AdminListener;
 use wattgate_host::sensor::Sensor;
-use wattgate_live::{Monitor, Pausable, PauseError, Session, Spec, Status, Steer, Workload};
+use wattgate_live::{
+    Monitor, Pausable, PauseError, Session, SilentHold, Spec, Status, Steer, Workload,
+};
 
 use crate::crew::{Crew, Joined};
 use crate::engine::Server;
@@ -76,15 +78,12 @@ impl Leader {
         spec.control = args.control(job.sampling)?;
         if let Some(control) = &mut spec.control {
             let url = job.vllm_url.as_deref().filter(|_| args.holds_back());
-            let delay_s = url.map_or(Ok(0.0), |url| server.connect(url)).unwrap_or_else(|error| {
-                tracing::warn!(
-                    "the vLLM server cannot be paused, so its requests are limited instead: {error:#}"
-                );
-                0.0
-            });
+            let delay_s = url.map_or(0.0, |url| server.connect(url));
+            let unproven_url = job.vllm_url.clone().filter(|_| url.is_none());
             let (crew, server) = (Arc::clone(crew), Arc::clone(&server));
             control.workload = Some(Arc::clone(&crew) as _);
-            control.pausable = Some(Box::new(Lever { crew, server, delay_s, pauses: 0 }));
+            control.pausable =
+                Some(Box::new(Lever { crew, server, unproven_url, delay_s, pauses: 0 }));
         }
         spec.quiet = job.quiet;
         spec.manifest.set("ranks", crew.ranks());
@@ -175,6 +174,8 @@ fn status(monitor: &Monitor, crew: &Crew) -> Status {
 struct Lever {
     crew: Arc<Crew>,
     server: Arc<Server>,
+    /// A session that began in shadow has not touched its server yet.
+    unproven_url: Option<String>,
     delay_s: f64,
     pauses: u64,
 }
@@ -182,6 +183,15 @@ struct Lever {
 impl Pausable for Lever {
     /// A job that only uses the limiter never gets past this, and so is held by admission.
     fn prove(&mut self) -> Result<f64, PauseError> {
+        if let Some(url) = self.unproven_url.take() {
+            let delay_s = self.server.connect_later(url);
+            while !self.crew.wait_until(GLANCE, |heard| heard.is_ending) {
+                if let Ok(delay_s) = delay_s.try_recv() {
+                    self.delay_s = delay_s;
+                    break;
+                }
+            }
+        }
         let long = Duration::from_secs(3600);
         while !self.crew.wait_until(long, |heard| heard.paces || heard.is_ending) {}
         Ok(self.delay_s)
@@ -202,5 +212,10 @@ impl Pausable for Lever {
     fn resume(&mut self) -> Result<(), PauseError> {
         self.crew.resume();
         self.server.resume()
+    }
+
+    /// A frozen trainer stops by itself, but its server would run on.
+    fn hold_if_silent(&mut self, hold: Option<SilentHold>) {
+        self.server.hold_if_silent(hold);
     }
 }

@@ -148,7 +148,8 @@ fn an_engine_that_never_empties_is_tried_only_if_it_offers_to_keep_its_work() {
         is_proven
     };
     std::thread::scope(|scope| {
-        let proofs = [Kind::Vllm, Kind::Sglang, Kind::OldVllm].map(|it| scope.spawn(move || is_proven(it)));
+        let proofs =
+            [Kind::Vllm, Kind::Sglang, Kind::OldVllm].map(|it| scope.spawn(move || is_proven(it)));
         assert_eq!(proofs.map(|proof| proof.join().unwrap()), [true, true, false]);
     });
 }

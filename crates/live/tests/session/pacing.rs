@@ -186,7 +186,8 @@ fn a_stretch_of_shadow_in_a_controlled_run_has_no_pause_and_no_trial() {
 fn a_run_that_began_in_shadow_proves_and_paces_once_it_is_told_to_enforce() {
     let machine = Machine::default();
     let config = Config { shadow: true, ..Config::new(vec!["280W".parse().unwrap()]) };
-    let session = Session::start(machine.controlled(config, PolicySpec::Auto, policy::auto())).unwrap();
+    let session =
+        Session::start(machine.controlled(config, PolicySpec::Auto, policy::auto())).unwrap();
     let monitor = session.monitor();
     wait_until(|| monitor.status().duty < 1.0);
     assert_eq!(machine.state().proofs, 0);

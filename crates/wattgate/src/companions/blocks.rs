@@ -64,8 +64,8 @@ struct Blocks<T> {
 impl<T: Fn() -> Traffic> Blocks<T> {
     /// An operator has chosen a mode that the pilot would not run in, and that choice wins.
     fn is_overruled(&self, turn: &Turn) -> bool {
-        let stays_in_shadow = self.stage == Stage::Shadow
-            || self.stage == Stage::Control && self.conductor.is_over();
+        let stays_in_shadow =
+            self.stage == Stage::Shadow || self.stage == Stage::Control && self.conductor.is_over();
         turn.steered_shadow() == Some(!stays_in_shadow)
     }
 
@@ -103,7 +103,8 @@ impl<T: Fn() -> Traffic + Send> Companion for Blocks<T> {
             self.conduct(turn);
         }
         let is_shadow = turn.controller.as_ref().is_some_and(|it| it.config().shadow);
-        let (conductor, mode) = (&self.conductor, if is_shadow { Mode::Shadow } else { Mode::Control });
+        let (conductor, mode) =
+            (&self.conductor, if is_shadow { Mode::Shadow } else { Mode::Control });
         let progress = json!({
             "stage": self.stage,
             "mode": mode,

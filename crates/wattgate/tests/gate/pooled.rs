@@ -65,7 +65,8 @@ fn an_engine_is_held(kind: Kind, pause: &str, resume: &str) {
     wait_for_duty(SILENT_DUTY, is_running);
 
     // The trainer's call has waited, and meets the watchdog's pause as the member wakes.
-    let mut trainer = begin_post(address, &format!("{pause}?mode=keep&by=trainer"), r#"{"mode":"in_place"}"#);
+    let mut trainer =
+        begin_post(address, &format!("{pause}?mode=keep&by=trainer"), r#"{"mode":"in_place"}"#);
     wait_until("the watchdog pauses", || !is_running());
     member.signal(Signal::SIGCONT);
     assert_eq!(trainer.message().unwrap().status(), 200);
@@ -102,7 +103,8 @@ fn a_process_and_its_caps_are_held() {
 fn the_watchdog_holds_a_frozen_member_down_and_hands_back_when_it_wakes_or_dies() {
     std::thread::scope(|scope| {
         scope.spawn(|| an_engine_is_held(Kind::Vllm, "/pause", "/resume"));
-        scope.spawn(|| an_engine_is_held(Kind::Sglang, "/pause_generation", "/continue_generation"));
+        scope
+            .spawn(|| an_engine_is_held(Kind::Sglang, "/pause_generation", "/continue_generation"));
         a_process_and_its_caps_are_held();
     });
 }
