@@ -24,10 +24,8 @@ def scenario(interactive: Path, batch: Path) -> str:
 
 
 def row(name: str, run: dict[str, Any]) -> str:
-    goal = run["goals"][0]
-    holds = run["violation_share"] <= 0.01 and goal["met"]
-    cells = [name, f"{100 * run['violation_share']:.2f}", f"{goal['value']:.2f}"]
-    return f"| {' | '.join(cells)} | {run['tokens']:,} | {'yes' if holds else 'no'} |"
+    cells = [name, f"{100 * run['violation_share']:.2f}", f"{run['goals'][0]['value']:,.2f}"]
+    return f"| {' | '.join(cells)} | {run['tokens']:,} |"
 
 
 def main() -> None:
@@ -47,10 +45,15 @@ def main() -> None:
             command = [args.wattgate, "simulate", str(path), "--duration", "3500s", *common, *flags]
             return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-        print("| Arm | Violations, % | First token, s | Tokens | Both hold |\n" + "|---" * 5 + "|")
+        print("| Arm | Violations, % | First token at p99, s | Tokens |\n|---|---|---|---|")
         print(row("uncontrolled", simulate("--policy", "off")))
-        for limit in LIMITS:
-            print(row(f"fixed {limit}", simulate("--policy", f"static:{limit}", "--unguarded")))
+        fixed = {limit: simulate("--policy", f"static:{limit}", "--unguarded") for limit in LIMITS}
+        frugal = [limit for limit, run in fixed.items() if run["violation_share"] <= 0.01]
+        prompt = [limit for limit, run in fixed.items() if run["goals"][0]["met"]]
+        for limit in frugal[-1:]:
+            print(row(f"fixed {limit}, the highest within the budget", fixed[limit]))
+        for limit in prompt[:1]:
+            print(row(f"fixed {limit}, the lowest within the target", fixed[limit]))
         print(row("`auto`, admission", simulate()))
         print(row("`auto`, pacing", simulate("--pace")))
 

@@ -186,7 +186,9 @@ def main() -> None:
             proxy = stack.enter_context(start)
         servers = {"direct": direct, "nginx": peer, "gate": proxy}
         print(f"Measured, as gate / nginx, with workers: {args.workers} on {len(cores)} cores.\n")
-        print("| Case | Direct, a second | A second | CPU µs each | Added p50, µs | Added p99, µs |")
+        print(
+            "| Case | Direct, a second | A second | CPU µs each | Added p50, µs | Added p99, µs |"
+        )
         print("|---" * 6 + "|")
         for case in (CASES[name] for name in names if name != "streams"):
             # The controller starts at one request at a time, and raises its limit from there.

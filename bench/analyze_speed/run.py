@@ -77,7 +77,7 @@ def summarize(name: str, runs: list[Run]) -> tuple[float, float]:
     wall_s, peak_mb = statistics.median(times_s), max(each.peak_mb for each in runs)
     cpu_s = statistics.median(each.cpu_s for each in runs)
     spread = f"{times_s[0]:.2f}-{times_s[-1]:.2f}"
-    print(f"{name:<14}{wall_s:>7.2f} s ({spread}){cpu_s:>8.2f} CPU s{peak_mb:>8.0f} MB", flush=True)
+    print(f"| {name} | {wall_s:.2f} s ({spread}) | {cpu_s:.1f} s | {peak_mb:,.0f} MB |", flush=True)
     return wall_s, peak_mb
 
 
@@ -87,7 +87,8 @@ def measure(args: argparse.Namespace, folder: Path) -> list[tuple[str, bool]]:
     commands = {"wattgate": [*ours, log]}
     for peer in args.peers:
         commands[peer] = [sys.executable, str(HERE / "peer.py"), peer, log, str(BUDGET_W)]
-    print(f"{args.rows:,} rows, {os.path.getsize(log) / 1e6:.0f} MB, {os.cpu_count()} cores")
+    size = f"{args.rows:,} rows, {os.path.getsize(log) / 1e6:.0f} MB"
+    print(f"| {size} | Time | CPU time | Peak memory |\n|---|---|---|---|")
     run(commands["wattgate"])
     # Taking turns spreads the machine's noise over all of them.
     rounds = [{name: run(each) for name, each in commands.items()} for _ in range(args.repeats)]
@@ -104,12 +105,15 @@ def measure(args: argparse.Namespace, folder: Path) -> list[tuple[str, bool]]:
     if not args.no_scaling:
         longer = [*ours, log_of(SCALE * args.rows, folder)]
         long_s, long_mb = summarize(
-            f"wattgate x{SCALE}", [run(longer) for _ in range(args.repeats)]
+            f"wattgate, {SCALE} times the rows", [run(longer) for _ in range(args.repeats)]
         )
         growth = long_s / wall_s
         verdicts += [
             (f"{SCALE} times the rows take {growth:.1f} times as long", growth <= MOST_TIME_GROWTH),
-            (f"and {long_mb:.0f} MB, target under {MOST_MB_SCALED}", long_mb < MOST_MB_SCALED),
+            (
+                f"{long_mb:.0f} MB for those, target under {MOST_MB_SCALED}",
+                long_mb < MOST_MB_SCALED,
+            ),
         ]
     return verdicts
 
@@ -125,8 +129,9 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         verdicts = measure(args, args.keep_logs or Path(scratch))
+    print()
     for text, is_met in verdicts:
-        print(f"{'met' if is_met else 'MISSED':<8}{text}")
+        print(f"- {'Met' if is_met else 'MISSED'}: {text}.")
     sys.exit(not all(is_met for _, is_met in verdicts))
 
 

@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("--wattgate", default="target/release/wattgate")
     args = parser.parse_args()
     ratios: list[tuple[float, float]] = []
+    answered: set[Path] = set()
     is_silent = False
     for trace in args.traces:
         for part, (from_s, until_s) in extents_s(args.wattgate, trace).items():
@@ -79,15 +80,21 @@ def main() -> None:
                 ]
                 verdict = f"warned: {why[0].split(': ', 1)[1][:60]}" if why else "NO WARNING"
                 is_silent |= not why
-            print(f"{trace.name:<40}{part:<7}{verdict}", flush=True)
+            print(f"{trace.name:<40}{part:<7}{verdict}", file=sys.stderr)
+            answered |= {trace} if own else set()
             ratios += own
     predicted, replayed = np.reshape(ratios, (-1, 2)).T
+    is_missed = is_silent or bool(np.any(predicted < 1))
+    print("| Traces | Result |\n|---|---|")
     print(
-        f"{np.sum(predicted >= 1)} of {len(ratios)} predictions covered the second half, at a"
-        f" median {np.median(predicted):.3f} times its peak; replays alone covered"
-        f" {np.sum(replayed >= 1)}"
+        f"| {len(answered)} | {np.sum(predicted >= 1)} of {len(ratios)} predictions covered it, at"
+        f" {predicted.min():.2f} to {predicted.max():.2f} times the peak"
+        f" (median {np.median(predicted):.2f}). Without the allowances, {np.sum(replayed >= 1)} did |"
     )
-    sys.exit(is_silent or bool(np.any(predicted < 1)))
+    print(f"| {len(args.traces) - len(answered)} | A warning and no number |")
+    if is_missed:
+        print("\nMISSED: a peak was not covered, or a plan gave no warning.")
+    sys.exit(is_missed)
 
 
 if __name__ == "__main__":

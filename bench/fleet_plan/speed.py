@@ -85,6 +85,7 @@ def main() -> None:
     parser.add_argument("--peer-draws", type=int, default=50, help="of NumPy on the tree")
     args = parser.parse_args()
     missed = False
+    print("| Fleet | wattgate | NumPy | Ratio | Targets |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         logs = [f"{scratch}/job{index}.csv" for index in range(len(JOBS))]
         for index, log in enumerate(logs):
@@ -93,18 +94,18 @@ def main() -> None:
             file, spec = write_fleet(Path(scratch), logs, name == "tree")
             flags = ["--json", "--step", "0.5s", "--draws", DRAWS]
             ours, ours_s, ours_mb = timed(args.wattgate, "fleet", "plan", file, *flags)
-            theirs, peer_s, peer_mb = timed(sys.executable, HERE / "numpy_plan.py", spec, draws)
+            theirs, peer_s, _ = timed(sys.executable, HERE / "numpy_plan.py", spec, draws)
             check_agreement(ours, theirs)
             peer_s += theirs["drawing_s"] * (DRAWS / draws - 1)
             is_met = ours_s < MOST_S and ours_mb < MOST_MB and peer_s / ours_s >= LEAST_SPEEDUP
             missed |= not is_met
-            print(
-                f"{'met' if is_met else 'MISSED':<8}{name}, {ours['gpus']:,} GPUs:"
-                f" wattgate {ours_s:.1f} s and {ours_mb:.0f} MB;"
-                f" NumPy {peer_s:.1f} s (from {draws} draws) and {peer_mb:.0f} MB;"
-                f" {peer_s / ours_s:.1f} times as fast",
-                flush=True,
-            )
+            cells = [
+                name,
+                f"{ours_s:.1f} s, {ours_mb:.0f} MB",
+                f"{peer_s:.1f} s, from {draws} draws",
+            ]
+            cells += [f"{peer_s / ours_s:.1f}", "met" if is_met else "MISSED"]
+            print(f"| {' | '.join(cells)} |", flush=True)
     sys.exit(missed)
 
 
