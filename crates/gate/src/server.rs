@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioTimer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -14,7 +12,6 @@ use crate::proxy::{Arrival, Proxy};
 use crate::socket;
 use crate::traffic::Warning;
 
-const MOST_HEADER_BYTES: usize = 64 << 10;
 /// A connection made just before a drain has this long to begin its request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
 const ACCEPT_RETRY: Duration = Duration::from_millis(10);
@@ -35,14 +32,7 @@ impl Drop for Open {
     }
 }
 
-pub(crate) fn http1(client_timeout: Duration) -> http1::Builder {
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(client_timeout);
-    builder.max_header_size(MOST_HEADER_BYTES).auto_date_header(false);
-    builder
-}
-
-pub(crate) async fn accept(listener: &TcpListener, warning: &Warning) -> TcpStream {
+async fn accept(listener: &TcpListener, warning: &Warning) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,

@@ -99,6 +99,17 @@ impl fmt::Display for Status {
                     ("Floor", |it| power(&it["floor_w"])),
                 ],
             ))
+            .section(table(
+                "Demand-response events",
+                items(&now["events"]),
+                &[
+                    ("Event", |it| text(&it["event"])),
+                    ("State", |it| text(&it["state"])),
+                    ("Asked", |it| power(&it["asked_w"])),
+                    ("Delivered", |it| power(&it["delivered_w"])),
+                    ("Source", |it| text(&it["provenance"])),
+                ],
+            ))
             .section(latency(&now["recent_latency"]));
         report.fmt(f)
     }

@@ -91,8 +91,16 @@ function showFleet({ fleet }) {
 }
 
 function showEvents(now) {
-  table("events", now.events, [
-    ["Event", (it) => name(it.name ?? it.id)],
+  const at = (time) => (time ? moment(Date.parse(time)) : "further notice");
+  const metAfter = (it) => (it.time_to_comply_s == null ? chip("bad", "not met") : duration(it.late_s + it.time_to_comply_s));
+  table("events", now.events?.toReversed(), [
+    ["Event", (it) => [name(it.event), tag("small", chip(it.state === "running" ? "warn" : "plain", it.state), it.cut_short && "cut short")]],
+    ["From", (it) => [at(it.start), tag("small", `until ${at(it.end)}`)], ".extra"],
+    ["Asked", (it) => power(it.asked_w), ".figure"],
+    ["Delivered", (it) => sourced(it.delivered_w, it.provenance), ".figure"],
+    ["Met after", (it) => it.delivered_w != null && metAfter(it), ".figure"],
+    ["Time over", (it) => percent(it.over_share), ".figure.extra"],
+    ["Rebound", (it) => power(it.rebound_w), ".figure.extra"],
   ]);
 }
 
