@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
+use wattgate_control::Device;
 use wattgate_host::Journal;
 use wattgate_live::{Companion, Pausable, Status, Workload};
 
@@ -15,6 +16,7 @@ use crate::admin::Admin;
 use crate::latency::Reporter;
 use crate::pacing::{EngineClient, EnginePacer, StandsBack};
 use crate::proxy::Proxy;
+use crate::replicas::{Chorus, ReplicaStatus, Replicas, Watch};
 use crate::server::{self, Open};
 use crate::{Engine, EngineCap, GateConfig, GateError, Latencies, Traffic, socket};
 
@@ -72,6 +74,9 @@ impl Gate {
             listen("--admin", &mut gate.admin_address)?,
         ));
         if let Some(replicas) = &gate.proxy.replicas {
+            for replica in &replicas.all[1..] {
+                gate.handle.spawn(Arc::clone(&replica.turns).follow_engine(HOUSEKEEPING));
+            }
             for place in 0..replicas.all.len() {
                 gate.handle.spawn(Arc::clone(replicas).watch_health(place));
             }
@@ -101,8 +106,38 @@ impl Gate {
         api_key: Option<&str>,
         journal: &Journal,
     ) -> Result<Box<dyn Pausable>, GateError> {
-        let (proxy, runtime) = (Arc::clone(&self.proxy), self.handle.clone());
-        Ok(Box::new(EnginePacer::new(proxy, runtime, engine, api_key, journal)?))
+        let pacer = |place| {
+            let (proxy, runtime) = (Arc::clone(&self.proxy), self.handle.clone());
+            Ok(Box::new(EnginePacer::new(proxy, place, runtime, engine, api_key, journal)?) as _)
+        };
+        let places = 0..self.proxy.config.upstreams().count();
+        self.as_one(places.map(pacer).collect::<Result<_, GateError>>()?)
+    }
+
+    fn as_one(&self, mut levers: Vec<Box<dyn Pausable>>) -> Result<Box<dyn Pausable>, GateError> {
+        let unmatched = || GateError::Replicas("pacing needs one lever for each upstream".into());
+        match &self.proxy.replicas {
+            _ if levers.len() != self.proxy.config.upstreams().count() => Err(unmatched()),
+            None => levers.pop().ok_or_else(unmatched),
+            Some(replicas) => {
+                Ok(Box::new(Chorus::new(Arc::clone(replicas), levers).map_err(GateError::Threads)?))
+            }
+        }
+    }
+
+    /// Steers requests by each replica's own power, and adds the replicas to the status. `ties`
+    /// holds each one's places among the loop's `devices`. `None` for one upstream.
+    pub fn replica_companion(
+        &self,
+        devices: &[Device],
+        ties: Vec<Vec<usize>>,
+    ) -> Option<Box<dyn Companion>> {
+        Some(Box::new(Watch::new(self.proxy.replicas.clone()?, devices, ties)))
+    }
+
+    /// Empty for one upstream.
+    pub fn replicas(&self) -> Vec<ReplicaStatus> {
+        self.proxy.replicas.as_deref().map(Replicas::statuses).unwrap_or_default()
     }
 
     /// Steers SGLang's own cap on running requests, under the journal's watchdog.
@@ -125,9 +160,14 @@ impl Gate {
         self.proxy.latency.latencies()
     }
 
-    /// Makes another way of pacing stand back while a trainer holds the engine.
-    pub fn behind_trainer(&self, pausable: Box<dyn Pausable>) -> Box<dyn Pausable> {
-        Box::new(StandsBack::new(pausable, Arc::clone(&self.proxy)))
+    /// Paces in another way, by one lever for each upstream. Each stands back while a trainer holds
+    /// its engine.
+    pub fn behind_trainer(
+        &self,
+        levers: Vec<Box<dyn Pausable>>,
+    ) -> Result<Box<dyn Pausable>, GateError> {
+        let behind = |(place, lever)| Box::new(StandsBack::new(lever, &self.proxy, place)) as _;
+        self.as_one(levers.into_iter().enumerate().map(behind).collect())
     }
 
     /// Starts answering. The admin routes show what `status` gives. A second call does nothing.
@@ -188,7 +228,12 @@ impl Traffic {
             queued_requests: proxy.admission.load().queued_requests,
             queued_bytes: proxy.admission.held_bytes(),
             draining,
-            held_by_trainer: proxy.turns.held_by_trainer(),
+            held_by_trainer: proxy.turns.held_by_trainer()
+                || proxy
+                    .replicas
+                    .iter()
+                    .flat_map(|it| &it.all)
+                    .any(|it| it.turns.held_by_trainer()),
             ..proxy.counters.totals()
         }
     }

@@ -39,6 +39,7 @@ pub use gate::Gate;
 pub use latency::{ClassLatency, Latencies};
 pub use pacing::{API_KEY_VARIABLE, Engine, engine_pauser, resume_engine};
 pub use priority::parse_priority;
+pub use replicas::{Health, ReplicaStatus};
 pub use split::Dialect;
 pub use traffic::Traffic;
 pub use upstream::UpstreamUrl;

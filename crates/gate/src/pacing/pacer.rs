@@ -11,10 +11,10 @@ use wattgate_host::Journal;
 use wattgate_live::{Pausable, PauseError, Workload};
 
 use super::engine::EngineClient;
-use super::turns::Lever;
+use super::turns::{Lever, Turns};
 use super::{Engine, journal_call, proof, verdict};
 use crate::proxy::Proxy;
-use crate::upstream::UpstreamError;
+use crate::upstream::{Upstream, UpstreamError};
 use crate::{GateConfig, GateError};
 
 /// After this the loop is told that the call failed. The call itself goes on, and keeps its turn.
@@ -36,12 +36,25 @@ pub(crate) struct EnginePacer {
 
 struct Shared {
     proxy: Arc<Proxy>,
+    /// Which replica it is, if there are several.
+    place: usize,
+    turns: Arc<Turns>,
     lever: Arc<Lever>,
     /// The proven delay, until the engine is seen to go away: what comes back may be another.
     delay_s: Mutex<Option<f64>>,
     last_wait_for_idle: Mutex<Option<Instant>>,
     /// Older engines cannot be asked whether they are paused.
     can_ask: AtomicBool,
+}
+
+impl Proxy {
+    /// The one upstream, or the replica at `place`.
+    fn engine(&self, place: usize) -> (&GateConfig, &Arc<Upstream>, &Arc<Turns>) {
+        match self.replicas.as_ref().and_then(|replicas| replicas.all.get(place)) {
+            Some(replica) => (&replica.config, &replica.upstream, &replica.turns),
+            None => (&self.config, &self.upstream, &self.turns),
+        }
+    }
 }
 
 /// Pauses an engine that no gate stands in front of, after the same proof and under the journal.
@@ -53,7 +66,7 @@ pub fn engine_pauser(
 ) -> Result<Box<dyn Pausable>, GateError> {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let (runtime, proxy) = (runtime.map_err(GateError::Threads)?, Arc::new(Proxy::new(config)?));
-    let mut pacer = EnginePacer::new(proxy, runtime.handle().clone(), engine, api_key, journal)?;
+    let mut pacer = EnginePacer::new(proxy, 0, runtime.handle().clone(), engine, api_key, journal)?;
     pacer.own_runtime = Some(runtime);
     Ok(Box::new(pacer))
 }
@@ -61,18 +74,29 @@ pub fn engine_pauser(
 impl EnginePacer {
     pub(crate) fn new(
         proxy: Arc<Proxy>,
+        place: usize,
         runtime: Handle,
         engine: Engine,
         api_key: Option<&str>,
         journal: &Journal,
     ) -> Result<Self, GateError> {
-        let journal = journal.add_engine(journal_call(&proxy.config, engine.resume()))?;
-        let client = EngineClient::new(Arc::clone(&proxy.upstream), api_key)?;
-        *proxy.turns.client.lock() = Some(client.clone());
+        let (config, upstream, turns) = proxy.engine(place);
+        let turns = Arc::clone(turns);
+        let journal = journal.add_engine(journal_call(config, engine.resume()))?;
+        let client = EngineClient::new(Arc::clone(upstream), api_key)?;
+        *turns.client.lock() = Some(client.clone());
         let lever = Arc::new(Lever { engine, client, journal });
-        *proxy.turns.lever.lock() = Some(Arc::clone(&lever));
+        *turns.lever.lock() = Some(Arc::clone(&lever));
         let (delay_s, last_wait_for_idle) = Default::default();
-        let shared = Shared { proxy, lever, delay_s, last_wait_for_idle, can_ask: true.into() };
+        let shared = Shared {
+            proxy,
+            place,
+            turns,
+            lever,
+            delay_s,
+            last_wait_for_idle,
+            can_ask: true.into(),
+        };
         Ok(Self { runtime, shared: Arc::new(shared), own_runtime: None })
     }
 
@@ -102,7 +126,7 @@ impl Pausable for EnginePacer {
     }
 
     fn resume(&mut self) -> Result<(), PauseError> {
-        let turns = Arc::clone(&self.shared.proxy.turns);
+        let turns = Arc::clone(&self.shared.turns);
         self.wait_for(CALL_PATIENCE, async move {
             // The trainer's turn begins with the end of our pause.
             let Ok(mut flag) = turns.take().await else { return Ok(()) };
@@ -111,13 +135,13 @@ impl Pausable for EnginePacer {
     }
 
     fn held_by_trainer(&self) -> bool {
-        self.shared.proxy.turns.held_by_trainer()
+        self.shared.turns.held_by_trainer()
     }
 }
 
 impl Shared {
     async fn pause(&self) -> Result<(), PauseError> {
-        let mut flag = self.proxy.turns.take().await?;
+        let mut flag = self.turns.take().await?;
         if flag.is_ours() {
             return Ok(());
         }
@@ -129,13 +153,16 @@ impl Shared {
     }
 
     async fn prove(&self) -> Result<f64, PauseError> {
-        let barrier = self.delay_s.lock().is_none().then(|| self.proxy.admission.barrier());
+        let needs_idle = self.delay_s.lock().is_none();
+        // Requests go around a replica that is being proven, so only a lone engine stops the queue.
+        let _barrier =
+            (needs_idle && self.proxy.replicas.is_none()).then(|| self.proxy.admission.barrier());
         let models = self.lever.client.get("/v1/models").await.map_err(|error| self.lost(error))?;
         verdict::on_any("/v1/models", models.status)?;
-        if barrier.is_some() {
+        if needs_idle {
             self.wait_for_idle().await?;
         }
-        let mut flag = self.proxy.turns.take().await?;
+        let mut flag = self.turns.take().await?;
         flag.resume().await?;
         self.check_running().await?;
         if let Some(delay_s) = *self.delay_s.lock() {
@@ -153,8 +180,8 @@ impl Shared {
             .last_wait_for_idle
             .lock()
             .is_none_or(|last| last.elapsed() > BETWEEN_WAITS_FOR_IDLE);
-        while self.proxy.admission.load().in_flight > 0 || self.proxy.has_tunnels() {
-            if self.proxy.turns.held_by_trainer() {
+        while self.in_flight() > 0 || self.proxy.has_tunnels() {
+            if self.turns.held_by_trainer() {
                 return Err(PauseError::HeldByTrainer);
             }
             if !may_wait || self.proxy.has_tunnels() || began.elapsed() > LONGEST_WAIT_FOR_IDLE {
@@ -168,6 +195,13 @@ impl Shared {
             tokio::time::sleep(IDLE_GLANCE).await;
         }
         Ok(())
+    }
+
+    fn in_flight(&self) -> u32 {
+        match &self.proxy.replicas {
+            Some(replicas) => replicas.in_flight(self.place),
+            None => self.proxy.admission.load().in_flight,
+        }
     }
 
     /// Our resume would undo a pause that is already there.
@@ -210,13 +244,14 @@ impl Shared {
 /// Another way of pacing, kept out of a trainer's way.
 pub(crate) struct StandsBack {
     pausable: Box<dyn Pausable>,
-    proxy: Arc<Proxy>,
+    turns: Arc<Turns>,
 }
 
 impl StandsBack {
-    pub(crate) fn new(pausable: Box<dyn Pausable>, proxy: Arc<Proxy>) -> Self {
-        *proxy.turns.client.lock() = EngineClient::new(Arc::clone(&proxy.upstream), None).ok();
-        Self { pausable, proxy }
+    pub(crate) fn new(pausable: Box<dyn Pausable>, proxy: &Proxy, place: usize) -> Self {
+        let (_, upstream, turns) = proxy.engine(place);
+        turns.ask_through(upstream);
+        Self { pausable, turns: Arc::clone(turns) }
     }
 
     fn check_turn(&self) -> Result<(), PauseError> {
@@ -238,6 +273,6 @@ impl Pausable for StandsBack {
     }
 
     fn held_by_trainer(&self) -> bool {
-        self.proxy.turns.held_by_trainer()
+        self.turns.held_by_trainer()
     }
 }

@@ -17,7 +17,7 @@ use wattgate_live::PauseError;
 use super::engine::{Engine, EngineClient};
 use super::verdict;
 use crate::route::{Effect, Hold};
-use crate::upstream::UpstreamError;
+use crate::upstream::{Upstream, UpstreamError};
 
 /// Long, because a pause that was given up on could act after our resume.
 const PAUSE_DEADLINE: Duration = Duration::from_secs(30);
@@ -103,6 +103,11 @@ pub(crate) struct Turns {
 impl Turns {
     pub(crate) fn held_by_trainer(&self) -> bool {
         self.held_by_trainer.load(SeqCst)
+    }
+
+    /// Lets [`follow_engine`](Self::follow_engine) ask an engine that is not paced over HTTP.
+    pub(crate) fn ask_through(&self, upstream: &Arc<Upstream>) {
+        *self.client.lock() = EngineClient::new(Arc::clone(upstream), None).ok();
     }
 
     pub(crate) fn paces(&self, engine: Engine) -> bool {

@@ -1,7 +1,7 @@
 //! Finds out that a replica is down before a request does, and when it is back.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
@@ -28,7 +28,7 @@ impl Replicas {
                     self.board.lock().standings[place].fail(why, false);
                 }
                 Ok(_) if route == HEALTH => {
-                    self.board.lock().standings[place].found_healthy(Instant::now());
+                    self.board.lock().standings[place].found_healthy(self.now_s());
                 }
                 Ok(_) => {}
                 Err(error) => self.found_unreachable(place, &error),

@@ -2,18 +2,31 @@
 //!
 //! The request path needs only [`Replicas::send`], [`Replicas::call_for_trainer`] and the [`Seat`].
 
+mod balance;
 mod board;
+mod chorus;
+mod curve;
 mod health;
+mod plan;
 mod send;
+#[cfg(test)]
+mod simulated;
+mod watch;
 mod wishes;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::board::Board;
+use self::board::{Board, Usage};
+pub(crate) use self::chorus::Chorus;
 pub(crate) use self::send::SendError;
+use self::watch::Metered;
+pub(crate) use self::watch::Watch;
+pub use self::watch::{Health, ReplicaStatus};
 use self::wishes::Responses;
 use crate::pacing::Turns;
 use crate::upstream::Upstream;
@@ -28,12 +41,16 @@ pub(crate) struct Replica {
     pub(crate) turns: Arc<Turns>,
     /// Asks for a health check at once.
     doubt: Notify,
+    tokens: AtomicU64,
+    metered: Mutex<Metered>,
 }
 
 pub(crate) struct Replicas {
     pub(crate) all: Vec<Replica>,
     board: Mutex<Board>,
     responses: Mutex<Responses>,
+    is_shadow: AtomicBool,
+    began: Instant,
 }
 
 impl Replicas {
@@ -63,10 +80,25 @@ impl Replicas {
                 true => (Arc::clone(upstream), Arc::clone(turns)),
                 false => (Arc::new(Upstream::new(&config)?), Arc::default()),
             };
-            all.push(Replica { config, upstream, turns, doubt: Notify::new() });
+            turns.ask_through(&upstream);
+            let (doubt, tokens, metered) = Default::default();
+            all.push(Replica { config, upstream, turns, doubt, tokens, metered });
         }
         let board = Mutex::new(Board::new(all.len()));
-        Ok(Some(Arc::new(Self { all, board, responses: Mutex::default() })))
+        let (responses, is_shadow) = Default::default();
+        Ok(Some(Arc::new(Self { all, board, responses, is_shadow, began: Instant::now() })))
+    }
+
+    pub(crate) fn in_flight(&self, place: usize) -> u32 {
+        self.board.lock().standings[place].in_flight
+    }
+
+    fn are_held_by_trainer(&self) -> bool {
+        self.all.iter().all(|replica| replica.turns.held_by_trainer())
+    }
+
+    fn now_s(&self) -> f64 {
+        self.began.elapsed().as_secs_f64()
     }
 }
 
@@ -75,6 +107,7 @@ pub(crate) struct Seat {
     replicas: Arc<Replicas>,
     place: usize,
     sequences: u32,
+    began: Usage,
     tokens: u64,
     /// The start of a reply that will name a stored response, until the name has come.
     opening: Option<Vec<u8>>,
@@ -84,6 +117,7 @@ impl Seat {
     /// Takes each piece of the reply, with the tokens that were counted in it.
     pub(crate) fn saw(&mut self, piece: &[u8], tokens: u64) {
         self.tokens += tokens;
+        self.replicas.all[self.place].tokens.fetch_add(tokens, Relaxed);
         if let Some(opening) = &mut self.opening
             && self.replicas.responses.lock().learn(opening, piece, self.place)
         {
@@ -95,6 +129,6 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         let standing = &mut self.replicas.board.lock().standings[self.place];
-        standing.in_flight = standing.in_flight.saturating_sub(self.sequences);
+        standing.finish(self.replicas.now_s(), self.began, self.sequences, self.tokens);
     }
 }

@@ -1,7 +1,7 @@
 //! Sends a request to one replica or to all. It moves on to another only if not a byte has left.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, LOCATION, TRANSFER_ENCODING};
@@ -11,7 +11,7 @@ use http_body::Body;
 use http_body_util::{BodyExt, Either};
 use thiserror::Error;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::board::Wish;
 use super::wishes::{self, REPLICA_HEADER};
@@ -21,6 +21,7 @@ use crate::upstream::{RequestBody, UpstreamBody, UpstreamError};
 
 /// Up to this size, a body that would be streamed is read first, so that another replica can take it.
 const SMALL_BODY_BYTES: u64 = 256 << 10;
+const PROOF_GLANCE: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Error)]
 pub(crate) enum SendError {
@@ -170,7 +171,7 @@ impl Replicas {
         let sent = replica.upstream.send(request, replica.config.first_byte_timeout).await;
         let is_error = !sent.as_ref().is_ok_and(|reply| !reply.status().is_server_error());
         if generates && !sent.as_ref().is_err_and(|error| !error.may_have_arrived()) {
-            self.board.lock().standings[place].answered(is_error, Instant::now());
+            self.board.lock().standings[place].answered(self.now_s(), is_error);
         }
         if is_error {
             replica.doubt.notify_one();
@@ -191,17 +192,33 @@ impl Replicas {
         Ok(reply)
     }
 
+    /// Waits while the best that there is proves that it can be paused.
     async fn take_seat(
         self: &Arc<Self>,
         wish: Wish,
         sequences: u32,
         tried: &[usize],
     ) -> Option<Seat> {
-        let mut board = self.board.lock();
-        let place = board.choose(wish, tried, |place| self.all[place].turns.held_by_trainer())?;
-        let standing = &mut board.standings[place];
-        standing.in_flight = standing.in_flight.saturating_add(sequences);
-        Some(Seat { replicas: Arc::clone(self), place, sequences, tokens: 0, opening: None })
+        loop {
+            {
+                let mut board = self.board.lock();
+                let place = board.choose(wish, tried, |it| self.all[it].turns.held_by_trainer())?;
+                let standing = &mut board.standings[place];
+                if sequences == 0 || !standing.is_proving || standing.down.is_some() {
+                    let (replicas, began) =
+                        (Arc::clone(self), standing.begin(self.now_s(), sequences));
+                    return Some(Seat {
+                        replicas,
+                        place,
+                        sequences,
+                        began,
+                        tokens: 0,
+                        opening: None,
+                    });
+                }
+            }
+            sleep(PROOF_GLANCE).await;
+        }
     }
 
     fn named(&self, head: &mut Parts) -> Result<Option<usize>, SendError> {

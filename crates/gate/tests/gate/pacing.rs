@@ -276,7 +276,7 @@ impl Pausable for AlwaysPauses {
 fn process_pacing_stands_back_for_a_trainer_too() {
     let engine = MockEngine::start(Kind::Vllm);
     let gate = start(&engine.server.url(), |config| config.trainer_routes = true);
-    let mut pacer = gate.behind_trainer(Box::new(AlwaysPauses));
+    let mut pacer = gate.behind_trainer(vec![Box::new(AlwaysPauses)]).unwrap();
     post(gate.address(), "/pause", "");
     assert_eq!(pacer.pause(), Err(PauseError::HeldByTrainer));
     post(gate.address(), "/resume", "");
