@@ -110,7 +110,8 @@ impl Request {
         }
     }
 
-    fn takes_devices(&self) -> bool {
+    /// Whether [`Choice::devices`] selects among what it reads.
+    pub fn takes_devices(&self) -> bool {
         use SensorSpec::{Amd, Auto, Intel, Nvml, NvmlModule};
         matches!(self.kind, Kind::Dcgm | Kind::Local(Auto | Nvml | NvmlModule | Amd | Intel))
     }

@@ -85,7 +85,8 @@ impl LoopArgs {
             return Ok(None);
         }
         let first_reserve_s = Some(FIRST_RESERVE_S);
-        let config = Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
+        let config =
+            Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
         let controller = Controller::new(config, self.control.policy()?)?;
         let control = Control::new(controller, self.control.policy.clone());
         Ok(Some(Control { seed: self.control.seed, ..control }))

@@ -1,11 +1,12 @@
 //! The flags that choose what is measured, shared by every command that runs the live loop.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use wattgate_control::Device;
 use wattgate_control::units::{parse_duration, parse_power};
-use wattgate_host::sensor::{Choice, CpuTarget, SensorSpec, hwmon};
+use wattgate_host::sensor::{Choice, CpuTarget, SensorSet, SensorSpec, hwmon};
 use wattgate_live::Spec;
 use wattgate_meters::Request;
 
@@ -77,10 +78,19 @@ impl SensorArgs {
     /// Opens the sensors, names them on stderr, and begins the live loop's spec with them.
     /// `cpu_target` is whose CPU time to follow if it comes to an estimate.
     pub fn open(&self, command: &str, cpu_target: CpuTarget) -> anyhow::Result<Spec> {
+        Ok(self.begin(command, self.totals(cpu_target)?))
+    }
+
+    /// At least one, the main one first.
+    pub fn totals(&self, cpu_target: CpuTarget) -> anyhow::Result<Vec<SensorSet>> {
         let choice = self.devices.choice(SensorSpec::Auto, cpu_target);
-        let mut totals = wattgate_meters::open(&requests(&self.sensors)?, &choice, self.interval_s)
+        let totals = wattgate_meters::open(&requests(&self.sensors)?, &choice, self.interval_s)
             .context("cannot open the sensor")?;
         ensure!(!totals.is_empty(), "give a --sensor");
+        Ok(totals)
+    }
+
+    pub fn begin(&self, command: &str, mut totals: Vec<SensorSet>) -> Spec {
         for total in &totals {
             for Device { id, name, scope, provenance, .. } in total.devices() {
                 tracing::info!("sensor {} ({provenance}): {id}, {name}; {scope} scope", total.name);
@@ -93,6 +103,47 @@ impl SensorArgs {
         }
         let mut spec = Spec::new(command, main, self.interval_s);
         spec.other_meters = totals;
-        Ok(spec)
+        spec
+    }
+
+    /// Keeps to these GPUs, unless `--devices` has chosen or no sensor can choose.
+    pub fn select(&mut self, devices: impl Iterator<Item = String>) -> anyhow::Result<()> {
+        let can_choose = requests(&self.sensors)?.iter().any(Request::takes_devices);
+        if can_choose && self.devices.devices.is_empty() {
+            self.devices.devices.extend(devices);
+        }
+        Ok(())
+    }
+
+    /// The estimate from CPU time, whatever else there is to read.
+    pub fn estimate(&self, target: CpuTarget) -> anyhow::Result<SensorSet> {
+        let choice = self.devices.choice(SensorSpec::Cpu, target);
+        let watts_per_core = choice.watts_per_core.or(Some(Choice::WATTS_PER_CORE));
+        Choice { watts_per_core, ..choice }.open().context("cannot open the sensor")
+    }
+
+    /// Where devices are in `total`. They are named by their ids, or as for `--devices`.
+    pub fn places(&self, total: &SensorSet, names: &[String]) -> anyhow::Result<Vec<usize>> {
+        let known: Vec<String> = total.devices().into_iter().map(|device| device.id).collect();
+        let chooser = requests(&self.sensors)?.into_iter().find(Request::takes_devices);
+        let ids = match chooser.filter(|_| !names.iter().all(|name| known.contains(name))) {
+            Some(request) => {
+                let choice = self.devices.choice(SensorSpec::Auto, CpuTarget::Machine);
+                let own =
+                    request.open(&Choice { devices: names.to_vec(), ..choice }, self.interval_s)?;
+                own.devices().into_iter().map(|device| device.id).collect()
+            }
+            None => names.to_vec(),
+        };
+        let place = |id: &String| {
+            known.iter().position(|it| it == id).with_context(|| {
+                format!(
+                    "{id} is not among the devices that the budget covers: {}",
+                    known.join(", ")
+                )
+            })
+        };
+        let places: BTreeSet<usize> = ids.iter().map(place).collect::<anyhow::Result<_>>()?;
+        Ok(places.into_iter().collect())
     }
 }

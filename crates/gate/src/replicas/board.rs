@@ -67,6 +67,8 @@ pub(super) struct Standing {
     pub(super) is_spared: bool,
     /// Why it is down, if it is.
     pub(super) down: Option<String>,
+    /// It is down, and not merely resting after errors.
+    pub(super) is_unreachable: bool,
     /// Why it cannot be paced, if that was asked for and it cannot.
     pub(super) unpaced: Option<String>,
     /// Requests wait, since a pause is proven safe on an idle engine.
@@ -116,7 +118,7 @@ impl Standing {
 
     /// An engine that `is_gone` comes back with the weights on its disk.
     pub(super) fn fail(&mut self, why: String, is_gone: bool) {
-        self.down = Some(why);
+        (self.down, self.is_unreachable) = (Some(why), true);
         self.is_stale |= is_gone && self.has_new_weights;
     }
 
@@ -136,6 +138,7 @@ impl Standing {
     }
 
     pub(super) fn found_healthy(&mut self, now_s: f64) {
+        self.is_unreachable = false;
         if now_s >= self.rests_until_s {
             self.down = None;
         }

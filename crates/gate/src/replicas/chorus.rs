@@ -198,7 +198,7 @@ impl Member {
     }
 
     fn keep_proven(&mut self) {
-        let is_down = self.with_standing(|standing| standing.down.is_some());
+        let is_down = self.with_standing(|standing| standing.is_unreachable);
         let has_gone_down = !std::mem::replace(&mut self.was_down, is_down) && is_down;
         if self.proof == Proof::Unasked || self.is_holding {
             self.was_down &= !has_gone_down;
@@ -223,7 +223,7 @@ impl Member {
     fn prove(&mut self) -> Result<f64, PauseError> {
         let down = self.with_standing(|standing| {
             standing.is_proving = true;
-            standing.down.clone()
+            standing.down.clone().filter(|_| standing.is_unreachable)
         });
         let outcome = match down {
             Some(why) => {

@@ -204,7 +204,7 @@ impl Replicas {
                 let mut board = self.board.lock();
                 let place = board.choose(wish, tried, |it| self.all[it].turns.held_by_trainer())?;
                 let standing = &mut board.standings[place];
-                if sequences == 0 || !standing.is_proving || standing.down.is_some() {
+                if sequences == 0 || !standing.is_proving || standing.is_unreachable {
                     let (replicas, began) =
                         (Arc::clone(self), standing.begin(self.now_s(), sequences));
                     return Some(Seat {

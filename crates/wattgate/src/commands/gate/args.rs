@@ -5,10 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use wattgate_control::Priority;
 use wattgate_control::units::{QuantityError, parse_duration};
-use wattgate_gate::{Dialect, Engine, GateConfig, GateError, parse_priority};
+use wattgate_gate::{Dialect, Engine, GateConfig, parse_priority};
 
+use super::upstreams::Upstream;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
@@ -18,10 +20,10 @@ use crate::sensor_args::SensorArgs;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The vLLM, SGLang or llama.cpp server, such as http://127.0.0.1:8000
+    /// The vLLM, SGLang or llama.cpp server, such as http://127.0.0.1:8000; repeat it for replicas, each as URL[,devices=0,1][,pid=N]
     // Parsed later, because clap's error would repeat a password.
-    #[arg(long, value_name = "URL")]
-    upstream: String,
+    #[arg(long, value_name = "URL", required = true)]
+    upstream: Vec<String>,
     /// Where clients connect; a bare port means loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8100", value_parser = parse_address)]
     listen: SocketAddr,
@@ -31,9 +33,9 @@ pub struct Args {
     /// Folder for the run's record and report
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
-    /// Also pause the engine for part of each short period, which costs far fewer tokens than admission alone
-    #[arg(long, value_name = "vllm|sglang|pid:N", value_parser = parse_pace)]
-    pub pace: Option<Pace>,
+    /// Also pause the engine for part of each short period, which costs far fewer tokens than admission alone; `pid` finds each upstream's process by its port
+    #[arg(long, value_name = "vllm|sglang|pid|pid:N", value_parser = parse_pacing)]
+    pub pace: Vec<Pacing>,
     /// Open the engine's development routes (pause, sleep, weight updates, remote calls) to every client
     #[arg(long)]
     trainer_routes: bool,
@@ -95,11 +97,44 @@ pub struct Limits {
 }
 
 impl Args {
-    pub fn gate_config(&self) -> Result<GateConfig, GateError> {
-        let (usual, limits) = (GateConfig::new(self.upstream.parse()?), &self.limits);
+    /// At least one, each with the process that `--pace` names for it.
+    pub fn upstreams(&self) -> anyhow::Result<Vec<Upstream>> {
+        let upstreams = self.upstream.iter().map(|text| Upstream::parse(text));
+        let mut upstreams = upstreams.collect::<anyhow::Result<Vec<_>>>()?;
+        ensure!(
+            upstreams.len() == 1 || !self.sglang_cap,
+            "--sglang-cap steers one server's cap, so it takes one --upstream; with replicas, --split sglang reaches inside a batch"
+        );
+        let pid = |pacing: &Pacing| match pacing {
+            Pacing::Named(Pace::Process(pid)) => Some(*pid),
+            _ => None,
+        };
+        let pids: Vec<u32> = self.pace.iter().filter_map(pid).collect();
+        ensure!(
+            if pids.is_empty() {
+                self.pace.len() <= 1
+            } else {
+                [self.pace.len(), upstreams.len()] == [pids.len(); 2]
+            },
+            "give --pace once, as vllm, sglang or pid, or else --pace pid:N for each --upstream in the same order"
+        );
+        for (upstream, pid) in upstreams.iter_mut().zip(pids) {
+            let url = &upstream.url;
+            ensure!(
+                *upstream.pid.get_or_insert(pid) == pid,
+                "--pace and pid= name different processes for {url}"
+            );
+        }
+        Ok(upstreams)
+    }
+
+    pub fn gate_config(&self) -> anyhow::Result<GateConfig> {
+        let mut urls = self.upstreams()?.into_iter().map(|upstream| upstream.url);
+        let (usual, limits) =
+            (GateConfig::new(urls.next().context("give an --upstream")?), &self.limits);
         Ok(GateConfig {
             upstream: usual.upstream,
-            replicas: usual.replicas,
+            replicas: urls.collect(),
             upstream_ca: self.upstream_ca.clone(),
             listen: self.listen,
             admin: self.admin,
@@ -140,6 +175,31 @@ pub fn parse_pace(text: &str) -> Result<Pace, &'static str> {
             .ok_or(
                 "expected vllm, sglang, or pid:N with the engine's process id (for llama.cpp too)",
             ),
+    }
+}
+
+/// What the gate's `--pace` takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pacing {
+    Named(Pace),
+    /// Each upstream's own process.
+    Servers,
+}
+
+impl fmt::Display for Pacing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(pace) => pace.fmt(f),
+            Self::Servers => f.write_str("pid"),
+        }
+    }
+}
+
+fn parse_pacing(text: &str) -> Result<Pacing, &'static str> {
+    if text.eq_ignore_ascii_case("pid") {
+        Ok(Pacing::Servers)
+    } else {
+        parse_pace(text).map(Pacing::Named)
     }
 }
 

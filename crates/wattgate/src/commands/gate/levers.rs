@@ -1,47 +1,120 @@
 //! The gate's ways of reaching into an engine.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use wattgate_control::policy::PolicySpec;
-use wattgate_gate::{EngineCap, Gate, GateConfig};
-use wattgate_host::{Claim, Journal, ProcessPauser};
-use wattgate_live::Pausable;
+use wattgate_gate::{EngineCap, Gate};
+use wattgate_host::sensor::server_on;
+use wattgate_host::{Claim, Journal, PaceError, ProcessPauser};
+use wattgate_live::{Pausable, PauseError};
 
+use super::args::Pacing;
+use super::upstreams::Upstream;
 use super::{Args, Pace, engine_api_key};
-
-/// Two gates at one pause flag, or one cap, would each undo what the other does.
-pub(super) fn claim_engine(args: &Args, config: &GateConfig) -> anyhow::Result<Option<Claim>> {
-    let is_hands_off = args.control.shadow || args.control.policy == PolicySpec::Off;
-    if is_hands_off || !(args.sglang_cap || matches!(args.pace, Some(Pace::Engine(_)))) {
-        return Ok(None);
-    }
-    let upstream = &config.upstream;
-    let claim = Claim::take(&upstream.identity());
-    claim.map(Some).with_context(|| format!("another wattgate is pacing {upstream}; stop it first"))
-}
 
 /// What the gate moves besides its own queue. Both are under one journal.
 #[derive(Default)]
 pub(super) struct Levers {
     pub(super) pausable: Option<Box<dyn Pausable>>,
     pub(super) engine_cap: Option<EngineCap>,
+    pub(super) claims: Vec<Claim>,
 }
 
 impl Levers {
-    pub(super) fn open(args: &Args, gate: &Gate) -> anyhow::Result<Self> {
-        if args.pace.is_none() && !args.sglang_cap {
+    pub(super) fn open(args: &Args, upstreams: &[Upstream], gate: &Gate) -> anyhow::Result<Self> {
+        if args.pace.is_empty() && !args.sglang_cap {
             return Ok(Self::default());
         }
+        let claims = claim_engines(args, upstreams)?;
         let (journal, key) = (Journal::start()?, engine_api_key());
-        let pausable = match args.pace {
-            Some(Pace::Engine(engine)) => {
-                Some(gate.pace_engine(engine, key.as_deref(), &journal)?)
+        let pausable = match (args.pace.first(), upstreams) {
+            (None, _) => None,
+            (Some(Pacing::Named(Pace::Engine(engine))), _) => {
+                Some(gate.pace_engine(*engine, key.as_deref(), &journal)?)
             }
-            Some(Pace::Process(pid)) => {
-                Some(gate.behind_trainer(Box::new(ProcessPauser::attach(pid, &journal)?)))
+            (Some(Pacing::Named(Pace::Process(pid))), [_]) => {
+                Some(gate.behind_trainer(vec![Box::new(ProcessPauser::attach(*pid, &journal)?)])?)
             }
-            None => None,
+            (Some(_), _) => {
+                let lever = |upstream| Ok(Box::new(ServerPauser::new(upstream, &journal)?) as _);
+                let levers = upstreams.iter().map(lever).collect::<anyhow::Result<_>>()?;
+                Some(gate.behind_trainer(levers)?)
+            }
         };
         let engine_cap = args.sglang_cap.then(|| gate.cap_sglang(key.as_deref(), &journal));
-        Ok(Self { pausable, engine_cap: engine_cap.transpose()? })
+        Ok(Self { pausable, engine_cap: engine_cap.transpose()?, claims })
+    }
+}
+
+/// Two gates at one pause flag, or one cap, would each undo what the other does.
+fn claim_engines(args: &Args, upstreams: &[Upstream]) -> anyhow::Result<Vec<Claim>> {
+    let is_hands_off = args.control.shadow || args.control.policy == PolicySpec::Off;
+    let paces_engine = matches!(args.pace[..], [Pacing::Named(Pace::Engine(_))]);
+    if is_hands_off || !(args.sglang_cap || paces_engine) {
+        return Ok(Vec::new());
+    }
+    let named: BTreeMap<_, _> = upstreams.iter().map(|it| (it.url.identity(), &it.url)).collect();
+    let claim = |(name, url): (String, _)| {
+        Claim::take(&name)
+            .with_context(|| format!("another wattgate is pacing {url}; stop it first"))
+    };
+    named.into_iter().map(claim).collect()
+}
+
+/// An upstream's process tree, and after a restart that of whatever listens on its port.
+struct ServerPauser {
+    port: Option<u16>,
+    journal: Journal,
+    pauser: Option<ProcessPauser>,
+}
+
+impl ServerPauser {
+    fn new(upstream: &Upstream, journal: &Journal) -> anyhow::Result<Self> {
+        let (url, port) = (&upstream.url, upstream.local_port());
+        anyhow::ensure!(
+            port.is_some() || upstream.pid.is_some(),
+            "{url} is not on loopback, so its process cannot be found; name it with --upstream URL,pid=N"
+        );
+        let pid = upstream.pid.or_else(|| server_on(port?));
+        let pauser = pid.map(|pid| ProcessPauser::attach(pid, journal)).transpose();
+        let pauser = pauser.with_context(|| format!("cannot pace {url}"))?;
+        Ok(Self { port, journal: journal.clone(), pauser })
+    }
+
+    fn with<T>(
+        &mut self,
+        action: impl FnOnce(&ProcessPauser) -> Result<T, PaceError>,
+    ) -> Result<T, PauseError> {
+        match self.pauser.as_ref().map(action) {
+            Some(Err(PaceError::Exited(_))) if self.port.is_some() => self.pauser = None,
+            Some(outcome) => return Ok(outcome?),
+            None => {}
+        }
+        Err(PauseError::Unavailable(
+            "no process of this user listens on its port; pacing starts when one does".into(),
+        ))
+    }
+}
+
+impl Pausable for ServerPauser {
+    fn prove(&mut self) -> Result<f64, PauseError> {
+        let outcome = self.with(ProcessPauser::measure_stop_s);
+        let Some(pid) = self.port.filter(|_| self.pauser.is_none()).and_then(server_on) else {
+            return outcome;
+        };
+        self.pauser = match ProcessPauser::attach(pid, &self.journal) {
+            Err(PaceError::NoSuchProcess(_)) => None,
+            attached => Some(attached?),
+        };
+        self.with(ProcessPauser::measure_stop_s)
+    }
+
+    fn pause(&mut self) -> Result<(), PauseError> {
+        self.with(ProcessPauser::pause)
+    }
+
+    fn resume(&mut self) -> Result<(), PauseError> {
+        Ok(self.pauser.as_ref().map_or(Ok(()), ProcessPauser::resume)?)
     }
 }

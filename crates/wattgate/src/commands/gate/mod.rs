@@ -3,6 +3,7 @@
 mod args;
 mod levers;
 mod outcome;
+mod upstreams;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -13,12 +14,11 @@ use anyhow::Context;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use wattgate_gate::{API_KEY_VARIABLE, EngineCap, Gate, GateConfig};
-use wattgate_host::sensor::CpuTarget;
 use wattgate_live::{Control, Session};
 use wattgate_record::Manifest;
 
 pub use self::args::{Args, Pace, parse_address, parse_pace};
-use self::levers::{Levers, claim_engine};
+use self::levers::Levers;
 use self::outcome::Outcome;
 use super::watchdog;
 use crate::status_line::StatusLine;
@@ -29,19 +29,15 @@ const GLANCE: Duration = Duration::from_millis(20);
 const PROOF_HEAD_START_S: f64 = 0.1;
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let config = args.gate_config()?;
+    let (upstreams, config) = (args.upstreams()?, args.gate_config()?);
     let controller = args.control.controller(args.sensor.interval_s)?;
-    let cpu_target = match args.pace {
-        Some(Pace::Process(pid)) => CpuTarget::Process(pid),
-        _ => CpuTarget::serving(config.upstream.host(), config.upstream.port()),
-    };
-    let mut spec = args.sensor.open("gate", cpu_target)?;
+    let (mut spec, ties) = upstreams::open_sensors(&args.sensor, &upstreams)?;
     let mut gate = Gate::bind(config.clone())?;
     let mut signals = Signals::new(signals::endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
-    let _claim = claim_engine(args, &config)?;
-    let Levers { pausable, engine_cap } = Levers::open(args, &gate)?;
+    let Levers { pausable, engine_cap, claims: _claims } = Levers::open(args, &upstreams, &gate)?;
+    spec.companions.extend(gate.replica_companion(&spec.manifest.devices, ties));
     spec.companions.push(gate.latency_companion());
     spec.companions.extend(engine_cap.as_ref().map(EngineCap::companion));
     spec.control = Some(Control {
@@ -67,7 +63,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let is_drained = drain(&gate, &mut signals, args.limits.drain_timeout);
     drop(status_line);
     let (traffic, latency) = (gate.traffic(), gate.latencies());
-    let result = Outcome { traffic, latency, is_drained, summary: session.stop() };
+    let summary = session.stop();
+    let result = Outcome { traffic, latency, replicas: gate.replicas(), is_drained, summary };
     drop(engine_cap);
     // Only now, since resuming the engine needs the gate's threads.
     drop(gate);
@@ -88,7 +85,8 @@ pub fn engine_api_key() -> Option<String> {
 
 fn describe(manifest: &mut Manifest, config: &GateConfig, args: &Args) {
     manifest.set("upstream", config.upstream.to_string());
-    manifest.set("pace", args.pace.map(|pace| pace.to_string()));
+    let paces = args.pace.iter().map(ToString::to_string);
+    manifest.set("pace", paces.reduce(|all, one| format!("{all},{one}")));
     manifest.set("split", config.split.map(|dialect| dialect.to_string()));
     manifest.set("sglang_cap", args.sglang_cap);
     manifest.set("default_priority", serde_json::json!(config.default_priority));
@@ -107,7 +105,8 @@ fn describe(manifest: &mut Manifest, config: &GateConfig, args: &Args) {
 }
 
 fn announce(gate: &Gate, config: &GateConfig) {
-    tracing::info!("listening on http://{} for {}", gate.address(), config.upstream);
+    let upstreams: Vec<String> = config.upstreams().map(ToString::to_string).collect();
+    tracing::info!("listening on http://{} for {}", gate.address(), upstreams.join(", "));
     tracing::info!("admin on http://{}", gate.admin_address());
     if config.trainer_routes && !gate.address().ip().is_loopback() {
         tracing::warn!(

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use wattgate_gate::{Latencies, Traffic};
+use wattgate_gate::{Latencies, ReplicaStatus, Traffic};
 use wattgate_live::Summary;
 
 #[derive(Serialize)]
@@ -12,6 +12,8 @@ pub(super) struct Outcome {
     pub(super) summary: Summary,
     pub(super) traffic: Traffic,
     pub(super) latency: Latencies,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) replicas: Vec<ReplicaStatus>,
     #[serde(rename = "drained")]
     pub(super) is_drained: bool,
 }
@@ -41,6 +43,10 @@ impl fmt::Display for Outcome {
         }
         if !self.is_drained {
             write!(f, "\nthe drain was cut short; connections closed: {}", traffic.connections)?;
+        }
+        for (place, replica) in self.replicas.iter().enumerate() {
+            let ReplicaStatus { upstream, requests, tokens, .. } = replica;
+            write!(f, "\nreplica {place} ({upstream}): {requests} requests, {tokens} tokens")?;
         }
         write!(f, "\n{}{}", self.latency, self.summary)
     }
