@@ -1,13 +1,14 @@
 //! The gate's ways of reaching into an engine.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use wattgate_control::policy::PolicySpec;
 use wattgate_gate::{EngineCap, Gate};
 use wattgate_host::sensor::server_on;
 use wattgate_host::{Claim, Journal, PaceError, ProcessPauser};
-use wattgate_live::{Pausable, PauseError};
+use wattgate_live::{BeforeEnforcing, Pausable, PauseError};
 
 use super::args::Pacing;
 use super::upstreams::Upstream;
@@ -18,7 +19,6 @@ use super::{Args, Pace, engine_api_key};
 pub(super) struct Levers {
     pub(super) pausable: Option<Box<dyn Pausable>>,
     pub(super) engine_cap: Option<EngineCap>,
-    pub(super) claims: Vec<Claim>,
 }
 
 impl Levers {
@@ -26,7 +26,6 @@ impl Levers {
         if args.pace.is_empty() && !args.sglang_cap {
             return Ok(Self::default());
         }
-        let claims = claim_engines(args, upstreams)?;
         let (journal, key) = (Journal::start()?, engine_api_key());
         let pausable = match (args.pace.first(), upstreams) {
             (None, _) => None,
@@ -43,23 +42,34 @@ impl Levers {
             }
         };
         let engine_cap = args.sglang_cap.then(|| gate.cap_sglang(key.as_deref(), &journal));
-        Ok(Self { pausable, engine_cap: engine_cap.transpose()?, claims })
+        Ok(Self { pausable, engine_cap: engine_cap.transpose()? })
     }
 }
 
-/// Two gates at one pause flag, or one cap, would each undo what the other does.
-fn claim_engines(args: &Args, upstreams: &[Upstream]) -> anyhow::Result<Vec<Claim>> {
-    let is_hands_off = args.control.shadow || args.control.policy == PolicySpec::Off;
-    let paces_engine = matches!(args.pace[..], [Pacing::Named(Pace::Engine(_))]);
-    if is_hands_off || !(args.sglang_cap || paces_engine) {
-        return Ok(Vec::new());
-    }
-    let named: BTreeMap<_, _> = upstreams.iter().map(|it| (it.url.identity(), &it.url)).collect();
-    let claim = |(name, url): (String, _)| {
-        Claim::take(&name)
-            .with_context(|| format!("another wattgate is pacing {url}; stop it first"))
+/// Two gates at one pause flag, or one cap, would each undo what the other does. A gate in shadow
+/// takes its claims once it is told to enforce. They last as long as the result.
+pub(super) fn claim_engines(
+    args: &Args,
+    upstreams: &[Upstream],
+) -> anyhow::Result<BeforeEnforcing> {
+    let is_needed = args.sglang_cap || matches!(args.pace[..], [Pacing::Named(Pace::Engine(_))]);
+    let named: BTreeMap<_, _> =
+        upstreams.iter().map(|it| (it.url.identity(), it.url.clone())).collect();
+    let claims = OnceLock::new();
+    let take = move || {
+        if is_needed && claims.get().is_none() {
+            let taken = named.iter().map(|(name, url)| {
+                Claim::take(name)
+                    .ok_or_else(|| format!("another wattgate is pacing {url}; stop it first"))
+            });
+            let _ = claims.set(taken.collect::<Result<Vec<_>, _>>()?);
+        }
+        Ok(())
     };
-    named.into_iter().map(claim).collect()
+    if !args.control.shadow && args.control.policy != PolicySpec::Off {
+        take().map_err(anyhow::Error::msg::<String>)?;
+    }
+    Ok(BeforeEnforcing(Arc::new(take)))
 }
 
 /// An upstream's process tree, and after a restart that of whatever listens on its port.

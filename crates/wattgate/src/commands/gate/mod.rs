@@ -18,7 +18,7 @@ use wattgate_live::{Control, Session};
 use wattgate_record::Manifest;
 
 pub use self::args::{Args, Pace, parse_address, parse_pace};
-use self::levers::Levers;
+use self::levers::{Levers, claim_engines};
 use self::outcome::Outcome;
 use super::watchdog;
 use crate::status_line::StatusLine;
@@ -36,7 +36,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new(signals::endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
-    let Levers { pausable, engine_cap, claims: _claims } = Levers::open(args, &upstreams, &gate)?;
+    let claim = claim_engines(args, &upstreams)?;
+    let Levers { pausable, engine_cap } = Levers::open(args, &upstreams, &gate)?;
     spec.companions.extend(gate.replica_companion(&spec.manifest.devices, ties));
     spec.companions.push(gate.latency_companion());
     spec.companions.extend(engine_cap.as_ref().map(EngineCap::companion));
@@ -44,6 +45,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         workload: Some(engine_cap.as_ref().map_or_else(|| gate.workload(), EngineCap::workload)),
         pausable,
         seed: args.control.seed,
+        before_enforcing: Some(claim.clone()),
         ..Control::new(controller, args.control.policy.clone())
     });
     spec.out = Some(args.out.clone());
