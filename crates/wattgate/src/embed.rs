@@ -28,11 +28,14 @@ const FIRST_RESERVE_S: f64 = 0.4;
 pub fn parse<T: Parser>(flags: &[String]) -> anyhow::Result<T> {
     let command = T::command().no_binary_name(true).disable_help_flag(true);
     let parsed = command.try_get_matches_from(flags).and_then(|found| T::from_arg_matches(&found));
-    parsed.map_err(|error| {
-        let text = error.to_string();
-        let cause = text.split("\nUsage:").next().unwrap_or_default();
-        anyhow!("{}", cause.trim_start_matches("error: ").trim_end())
-    })
+    parsed.map_err(|error| anyhow!("{}", cause_of(&error)))
+}
+
+/// The message without the lines about usage.
+pub(crate) fn cause_of(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let cause = text.split("\nUsage:").next().unwrap_or_default();
+    cause.trim_start_matches("error: ").trim_end().to_owned()
 }
 
 /// Sends the log to stderr, each line under wattgate's name.
