@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
-use wattgate_live::{Pausable, PauseError};
+use wattgate_live::{Pausable, PauseError, SilentHold};
 
 use super::Replicas;
 use super::board::Standing;
@@ -26,6 +26,7 @@ const LAST_RESUME_PATIENCE: Duration = Duration::from_secs(2);
 enum Order {
     Prove(Sender<(usize, Result<f64, PauseError>)>),
     Set { at: Instant, is_paused: bool },
+    HoldIfSilent(Option<SilentHold>),
 }
 
 pub(crate) struct Chorus {
@@ -116,6 +117,12 @@ impl Pausable for Chorus {
     fn held_by_trainer(&self) -> bool {
         self.replicas.are_held_by_trainer()
     }
+
+    fn hold_if_silent(&mut self, hold: Option<SilentHold>) {
+        for (orders, _) in &self.members {
+            let _ = orders.send(Order::HoldIfSilent(hold));
+        }
+    }
 }
 
 impl Drop for Chorus {
@@ -158,10 +165,12 @@ impl Member {
         loop {
             let next = coming.front().map(|(at, _)| at.saturating_duration_since(Instant::now()));
             let mut order = orders.recv_timeout(next.unwrap_or(GLANCE).min(GLANCE));
+            let mut hold = None;
             // A member that has fallen behind skips to the latest order that is due.
             loop {
                 match order {
                     Ok(Order::Set { at, is_paused }) => coming.push_back((at, is_paused)),
+                    Ok(Order::HoldIfSilent(latest)) => hold = Some(latest),
                     Ok(Order::Prove(outcome)) => drop(outcome.send((self.place, self.prove()))),
                     Err(RecvTimeoutError::Timeout) => break,
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -173,6 +182,12 @@ impl Member {
                 coming.pop_front();
             }
             self.set_paused(is_wanted && self.proof == Proof::Given);
+            // While our calls do not get through, we stay silent, and the watchdog steps in.
+            if let Some(hold) = hold.filter(|hold| is_wanted || !self.is_holding || hold.is_none())
+            {
+                let is_ours = self.proof == Proof::Given && !self.lever.held_by_trainer();
+                self.lever.hold_if_silent(hold.filter(|_| is_ours));
+            }
             self.keep_proven();
         }
     }
@@ -207,6 +222,7 @@ impl Member {
         let is_shadow = self.replicas.is_shadow.load(Relaxed);
         if has_gone_down && !is_shadow {
             // So that the lever sees for itself whether its engine is gone.
+            self.lever.hold_if_silent(None);
             let _ = self.lever.prove();
         }
         if is_down {
@@ -221,6 +237,8 @@ impl Member {
     }
 
     fn prove(&mut self) -> Result<f64, PauseError> {
+        // A proof can be long, and the watchdog would take that for silence.
+        self.lever.hold_if_silent(None);
         let down = self.with_standing(|standing| {
             standing.is_proving = true;
             standing.down.clone().filter(|_| standing.is_unreachable)

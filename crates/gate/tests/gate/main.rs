@@ -10,6 +10,7 @@ mod limits;
 mod mock;
 mod pacing;
 mod passing;
+mod replicas;
 mod splitting;
 mod syntax;
 mod tls;

@@ -1,12 +1,14 @@
 //! Just enough HTTP/1.1 for both ends.
 
+use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+use socket2::SockRef;
 
-use super::DEADLINE;
+use super::{DEADLINE, sleep_ms};
 
 #[derive(Debug, Clone, Default)]
 pub struct Message {
@@ -147,29 +149,54 @@ pub fn get(address: SocketAddr, target: &str) -> Message {
 pub struct Server {
     pub address: SocketAddr,
     seen: Arc<Mutex<Vec<(SocketAddr, Message)>>>,
+    listener: Arc<TcpListener>,
+    open: Arc<Mutex<HashMap<SocketAddr, TcpStream>>>,
 }
 
 impl Server {
     pub fn start(
         handler: impl Fn(&Message, &mut Wire) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { address: listener.local_addr().unwrap(), seen: Arc::default() };
-        let (handler, seen) = (Arc::new(handler), Arc::clone(&server.seen));
+        // A port that was asked for by its number stays ours while nothing listens on it.
+        let by_number = || {
+            let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+            TcpListener::bind(free).ok()
+        };
+        let listener = Arc::new(std::iter::repeat_with(by_number).flatten().next().unwrap());
+        let (address, (seen, open)) = (listener.local_addr().unwrap(), Default::default());
+        let server = Self { address, seen, listener: Arc::clone(&listener), open };
+        let shared = Arc::new((handler, Arc::clone(&server.seen), Arc::clone(&server.open)));
         std::thread::spawn(move || {
-            while let Ok((stream, peer)) = listener.accept() {
-                let (handler, seen) = (Arc::clone(&handler), Arc::clone(&seen));
-                std::thread::spawn(move || -> io::Result<()> {
-                    let mut wire = Wire::over(stream);
-                    loop {
-                        let request = wire.message()?;
+            loop {
+                let Ok((stream, peer)) = listener.accept() else {
+                    sleep_ms(5);
+                    continue;
+                };
+                shared.2.lock().unwrap().insert(peer, stream.try_clone().unwrap());
+                let shared = Arc::clone(&shared);
+                std::thread::spawn(move || {
+                    let ((handler, seen, open), mut wire) = (&*shared, Wire::over(stream));
+                    while let Ok(request) = wire.message() {
                         seen.lock().unwrap().push((peer, request.clone()));
-                        handler(&request, &mut wire)?;
+                        if handler(&request, &mut wire).is_err() {
+                            break;
+                        }
                     }
+                    open.lock().unwrap().remove(&peer);
                 });
             }
         });
         server
+    }
+
+    /// Cuts its connections and refuses new ones, as a process that has died.
+    pub fn go_down(&self) {
+        SockRef::from(&*self.listener).shutdown(Shutdown::Both).unwrap();
+        self.open.lock().unwrap().values().for_each(|open| drop(open.shutdown(Shutdown::Both)));
+    }
+
+    pub fn come_back(&self) {
+        SockRef::from(&*self.listener).listen(128).unwrap();
     }
 
     /// Answers with the request's body.
@@ -191,7 +218,7 @@ impl Server {
 
     pub fn connections_used(&self) -> usize {
         let seen = self.seen.lock().unwrap();
-        seen.iter().map(|(peer, _)| peer).collect::<std::collections::HashSet<_>>().len()
+        seen.iter().map(|(peer, _)| peer).collect::<HashSet<_>>().len()
     }
 }
 

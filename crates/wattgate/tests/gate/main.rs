@@ -14,6 +14,7 @@ mod pacing;
 mod pooled;
 mod process;
 mod reloading;
+mod replicas;
 mod resuming;
 mod sensor_faults;
 mod serving;

@@ -8,7 +8,7 @@ use wattgate_control::policy::PolicySpec;
 use wattgate_gate::{EngineCap, Gate};
 use wattgate_host::sensor::server_on;
 use wattgate_host::{Claim, Journal, PaceError, ProcessPauser};
-use wattgate_live::{BeforeEnforcing, Pausable, PauseError};
+use wattgate_live::{BeforeEnforcing, Pausable, PauseError, SilentHold};
 
 use super::args::Pacing;
 use super::upstreams::Upstream;
@@ -126,5 +126,9 @@ impl Pausable for ServerPauser {
 
     fn resume(&mut self) -> Result<(), PauseError> {
         Ok(self.pauser.as_ref().map_or(Ok(()), ProcessPauser::resume)?)
+    }
+
+    fn hold_if_silent(&mut self, hold: Option<SilentHold>) {
+        self.pauser.iter().for_each(|pauser| pauser.hold_if_silent(hold));
     }
 }

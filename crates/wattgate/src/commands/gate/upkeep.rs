@@ -7,6 +7,7 @@ use anyhow::ensure;
 use wattgate_gate::Gate;
 use wattgate_live::Spec;
 
+use super::args::Pacing;
 use super::{Args, Pace, engine_api_key};
 use crate::commands::Command;
 use crate::companions::memory::Subject;
@@ -48,7 +49,7 @@ impl Upkeep {
     ) -> anyhow::Result<Self> {
         let config = args.gate_config()?;
         // A process id is new after every restart.
-        let pace = args.pace.map(|pace| matches!(pace, Pace::Engine(_)));
+        let pace = args.pace.first().map(|pace| matches!(pace, Pacing::Named(Pace::Engine(_))));
         let mut names: Vec<String> = config.upstreams().map(|url| url.identity()).collect();
         names.push(format!("{pace:?}"));
         let model = Box::new(gate.model_reader(engine_api_key().as_deref())?);
