@@ -1,7 +1,7 @@
 //! How each device stands, from the samples that the loop takes.
 
 use serde::Serialize;
-use wattgate_control::Device;
+use wattgate_control::{Device, EnergyHistory};
 use wattgate_record::Sample;
 
 /// A device's power is shown as a mean over this long, since a paced load ripples.
@@ -30,8 +30,7 @@ pub(super) struct Readings {
 struct Followed {
     status: DeviceStatus,
     heard_s: f64,
-    /// Joules and seconds since the mean was last renewed.
-    pending: (f64, f64),
+    history: EnergyHistory,
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +48,7 @@ impl Devices {
                 now: Readings::default(),
             },
             heard_s: 0.0,
-            pending: (0.0, 0.0),
+            history: EnergyHistory::new(2.0 * SHOWN_SPAN_S),
         };
         Self {
             all: devices.iter().map(follow).collect(),
@@ -66,7 +65,7 @@ impl Devices {
         }
         for device in self.all.iter_mut().filter(|_| !has_total) {
             if now_s - device.heard_s > self.silent_after_s {
-                (device.status.now, device.pending) = Default::default();
+                device.status.now = Readings::default();
             }
         }
     }
@@ -92,14 +91,9 @@ impl Followed {
         else {
             return;
         };
-        let span_s = end_s - start_s;
         self.heard_s = sample.t_s;
-        self.status.energy_j += power_w * span_s;
-        self.pending = (self.pending.0 + power_w * span_s, self.pending.1 + span_s);
-        now.power_w.get_or_insert(power_w);
-        if self.pending.1 >= SHOWN_SPAN_S {
-            let (energy_j, span_s) = std::mem::take(&mut self.pending);
-            now.power_w = Some(energy_j / span_s);
-        }
+        self.status.energy_j += power_w * (end_s - start_s);
+        self.history.push(start_s, end_s, power_w);
+        now.power_w = self.history.recent_w(SHOWN_SPAN_S).or(Some(power_w));
     }
 }

@@ -17,6 +17,7 @@ pub(super) struct Rates {
     tokens_per_s: Option<f64>,
     joules_per_token: Option<f64>,
     run_joules_per_token: Option<f64>,
+    mean_duty: Option<f64>,
 }
 
 /// Totals so far. Tokens made while power was unknown have no joules, so they are not `metered`.
@@ -26,6 +27,7 @@ struct Mark {
     tokens: u64,
     metered_tokens: u64,
     energy_j: f64,
+    may_run_s: f64,
 }
 
 /// A sum over a weight, which is null until it has any.
@@ -120,6 +122,7 @@ impl History {
             tokens: status.tokens,
             metered_tokens: last.metered_tokens + metered,
             energy_j: last.energy_j + energy_j,
+            may_run_s: last.may_run_s + status.duty * (now_s - last.at_s),
         });
         while self.marks.get(1).is_some_and(|second| now_s - second.at_s >= RATE_SPAN_S) {
             self.marks.pop_front();
@@ -142,6 +145,7 @@ impl History {
             tokens_per_s: Ratio(tokens as f64, last.at_s - first.at_s).value(),
             joules_per_token: self.recent_joules_per_token().value(),
             run_joules_per_token: Ratio(last.energy_j, last.metered_tokens as f64).value(),
+            mean_duty: Ratio(last.may_run_s - first.may_run_s, last.at_s - first.at_s).value(),
         }
     }
 

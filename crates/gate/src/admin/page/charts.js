@@ -1,6 +1,6 @@
 // The charts: one for each budget, and small ones for the levers and the work.
 
-import { budgetName, byId, chip, clock, duration, fill, joules, moment, number, percent, power, tag, words } from "./text.js";
+import { budgetName, byId, chip, clock, count, duration, energy, fill, joules, moment, number, percent, power, tag, words, workSource } from "./text.js";
 
 const FONT = "11px system-ui, sans-serif";
 const TIME_STEPS_S = [5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
@@ -23,8 +23,8 @@ function colour(name, alpha = 1) {
 
 class Chart {
   /** Each line has a `label`, a `colour` and a function `of` a point, and may be `dashed`, `faint` or `filled`. */
-  constructor(parent, { lines, format, height, top }) {
-    Object.assign(this, { lines, format, points: [], startMs: 0 });
+  constructor(parent, { lines, format, height, top = (_, high) => 1.1 * high }) {
+    Object.assign(this, { lines, format, points: [] });
     [this.caption, this.key, this.holder] = [tag("figcaption"), tag("div.key"), tag("div.chart")];
     this.card = parent.appendChild(tag("figure.card", this.caption, this.holder, this.key));
     Object.assign(this.holder, { tabIndex: 0, role: "group" });
@@ -44,10 +44,10 @@ class Chart {
       series: [{}, ...series],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false }, sync: { key: "time" } },
-      scales: { x: { time: false, range: () => this.range ?? [0, 1] }, y: { range: (_, __, high) => [0, top ?? (1.1 * high || 1)] } },
+      scales: { x: { time: false, range: () => this.range ?? [0, 1] }, y: { range: (plot, _, high) => [0, top(plot.data[1], high) || 1] } },
       axes: [
-        { ...axis, size: 20, space: 80, incrs: TIME_STEPS_S, splits: localSplits, values: (_, ticks, __, ___, step) => ticks.map((s) => clock(1e3 * s).slice(0, step < 60 ? 8 : 5)) },
-        { ...axis, size: 58, space: 26, values: (_, ticks) => ticks.map(format) },
+        { ...axis, size: 20, space: (_, __, ___, ____, width) => (width > 400 ? 110 : 62), incrs: TIME_STEPS_S, splits: localSplits, values: (_, ticks, __, ___, step) => ticks.map((s) => clock(1e3 * s).slice(0, step < 60 ? 8 : 5)) },
+        { ...axis, size: 52, space: 26, values: (_, ticks) => ticks.map(format) },
       ],
       hooks: { drawAxes: [() => this.drawBands()], setCursor: [() => this.showKey()] },
     }, [[], ...lines.map(() => [])], this.holder);
@@ -56,9 +56,9 @@ class Chart {
     this.holder.addEventListener("blur", () => this.plot.setCursor({ left: -10, top: -10 }, true, true));
   }
 
-  show(title, aside, { points, startMs, range }) {
-    Object.assign(this, { points, range });
-    fill(this.caption, tag("h3", title), aside);
+  show({ title, facts, note }, { points, startMs, range }) {
+    Object.assign(this, { points, range, note });
+    fill(this.caption, tag("h3", title), facts && tag("p.facts", facts));
     this.holder.ariaLabel = `${this.caption.firstChild.textContent}: a chart. The arrow keys read its values.`;
     const values = this.lines.map((line) => points.map((point) => (point.isGap ? null : (line.of(point) ?? null))));
     this.plot.setData([points.map((point) => startMs / 1e3 + point.t_s), ...values]);
@@ -78,10 +78,11 @@ class Chart {
     const lines = this.lines.map((line, place) => {
       const values = data[place + 1];
       const kind = line.dashed ? "dashed" : line.faint ? "faint" : "solid";
-      return values.some((value) => value != null) && entry(line.label, line.colour, kind, at != null && this.format(values[at]));
+      const isShown = (line.label || at != null) && values.some((value) => value != null);
+      return isShown && entry(line.label, line.colour, kind, at != null && this.format(values[at]));
     });
     const bands = BANDS.map(([flag, name]) => at == null && this.points.some((point) => point[flag]) && entry(flag, name, "band"));
-    fill(this.key, lines, bands, at != null && tag("span", moment(1e3 * data[0][at])));
+    fill(this.key, lines, tag("span", at == null ? this.note : moment(1e3 * data[0][at])), this.caption.childElementCount > 1 && bands);
   }
 
   drawBands() {
@@ -124,18 +125,27 @@ function localSplits(_plot, _axis, low, high, step) {
 const line = (label, key, name = "--accent", more = {}) => ({ label, colour: name, of: (point) => point[key], ...more });
 const steers = (now) => now.budgets.length > 0;
 /** A limit far above the load would flatten it, and is not what holds it back. */
-const nearLimit = (point) => (point.limit <= 4 * (point.in_flight + point.queued) + 16 ? point.limit : null);
+const nearLimit = (point) => (point.limit <= 2 * (point.in_flight + point.queued) + 16 ? point.limit : null);
+
+/** An idle moment costs any number of joules per token, and would flatten the rest. */
+function nearUsual(values, high) {
+  const known = values.filter((value) => value != null).sort((a, b) => a - b);
+  return Math.min(1.1 * high, 4 * known[known.length >> 1]);
+}
 
 const SMALL = [
   {
-    title: "Limit and queue", note: () => "sequences", applies: steers, format: number,
+    title: "Limit and queue", applies: steers, format: number,
     lines: [line("running", "in_flight"), line("queued", "queued", "--second"), line("limit", "limit", "--faint", { dashed: true, of: nearLimit })],
   },
-  { title: "Duty", note: () => "decided", applies: steers, format: percent, top: 1.05, lines: [line("may run", "duty")] },
-  { title: "Tokens a second", note: () => "counted", format: number, lines: [line("over 10 s", "tokens_per_s")] },
-  { title: "Joules per token", note: (now) => now.provenance, format: joules, lines: [line("over 10 s", "joules_per_token")] },
+  { title: "Duty", note: () => "of the time, work may run", applies: steers, format: percent, top: () => 1.05, lines: [line("", "duty")] },
+  { title: "Tokens a second", note: (now) => `${count(now.tokens)} in all, ${workSource(now)}`, format: number, lines: [line("", "tokens_per_s")] },
   {
-    title: "First token, p95", note: () => "measured", applies: (now) => now.recent_latency, format: duration,
+    title: "Joules per token", note: (now) => `${joules(now.run_joules_per_token)} in all, ${now.provenance}`, format: joules, top: nearUsual,
+    lines: [line("", "joules_per_token")],
+  },
+  {
+    title: "First token, p95", note: workSource, applies: (now) => now.recent_latency, format: duration,
     lines: [line("interactive", "interactive_first_token_p95_s"), line("batch", "batch_first_token_p95_s", "--second")],
   },
 ];
@@ -151,7 +161,7 @@ function budgetChart(budget, place) {
 }
 
 function budgetCaption(now, budget, place) {
-  if (!budget) return [["Power ", tag("small", now.provenance)], null];
+  if (!budget) return { title: "Power", facts: `${energy(now.energy_j)} in all · ${now.provenance}` };
   const meter = budget.scope && now.other_meters?.find((it) => it.scope === budget.scope);
   const [cause, own] = [now.budget_causes[place] ?? "set", now.own_budgets?.[place]];
   const lowered = own?.watts > budget.watts ? `lowered from ${power(own.watts)} by ${words(cause)}` : `set by the ${words(cause)}`;
@@ -164,7 +174,7 @@ function budgetCaption(now, budget, place) {
     !budget.scope && now.margin_w != null && `guard's margin ${power(now.margin_w)}`,
     (meter || now).provenance,
   ];
-  return [[`${budgetName(budget)} `, held, cause !== "set" && chip("warn", lowered)], tag("p.facts", facts.filter(Boolean).join(" · "))];
+  return { title: [`${budgetName(budget)} `, held, cause !== "set" && chip(cause === "pool" ? "plain" : "warn", lowered)], facts: facts.filter(Boolean).join(" · ") };
 }
 
 let charts = { shape: null, budgets: [], small: [] };
@@ -183,8 +193,8 @@ export function showCharts(now, { points, step_s }, startMs, span_s) {
   const withGaps = points.filter((point) => point.t_s + step_s > from_s).flatMap((point, place, all) =>
     all[place + 1]?.t_s - point.t_s > 2.5 * step_s ? [point, { t_s: point.t_s + step_s, isGap: true }] : [point]);
   const data = { points: withGaps, startMs, range };
-  budgets.forEach((budget, place) => charts.budgets[place].show(...budgetCaption(now, budget, place), data));
-  small.forEach(({ title, note }, place) => charts.small[place].show(title, tag("small", note(now)), data));
+  budgets.forEach((budget, place) => charts.budgets[place].show(budgetCaption(now, budget, place), data));
+  small.forEach(({ title, note }, place) => charts.small[place].show({ title, note: note?.(now) }, data));
 }
 
 export function recolour() {

@@ -1,6 +1,6 @@
 // The top of the page: the verdict, the alarms and the key figures.
 
-import { budgetName, byId, chip, count, duration, energy, fill, joules, limit, number, percent, power, tag, words } from "./text.js";
+import { budgetName, byId, chip, count, duration, fill, limit, number, percent, power, tag, words, workSource } from "./text.js";
 
 /** The budget is lost, or the job is at risk. */
 const GRAVE = /^(unattainable|not_holding|.*stale|pacing_refused|resume_failed|controller_failed|loop_stalled)$/;
@@ -39,14 +39,14 @@ function figures(now) {
   const [kind, latency] = Object.entries(now.recent_latency ?? {}).sort().reverse().find(([, it]) => it.requests) ?? [];
   const meanWait = now.admitted_requests ? `mean wait ${duration(now.queue_wait_s / now.admitted_requests)}` : "sequences";
   return [
-    ["Power", now.power_w == null ? "no reading" : power(now.power_w), `${now.provenance}; ${energy(now.energy_j)} so far`],
+    ["Power", now.power_w == null ? "no reading" : power(now.power_w), now.provenance],
     steers && ["Running", count(now.in_flight), `limit ${limit(now.limit)}${idle}`],
     steers && ["Queued", count(now.queued), meanWait],
-    steers && ["Duty", percent(Math.round(100 * now.duty) / 100), `of the time it may run${idle}`],
+    steers && ["Duty", percent(Math.round(100 * (now.mean_duty ?? now.duty)) / 100), `mean of 10 s${idle}`],
     now.caps?.total_w != null && ["Firmware caps", power(now.caps.total_w), "in force, in all"],
-    ["Tokens a second", number(now.tokens_per_s), `${count(now.tokens)} counted`],
-    ["Joules per token", number(now.joules_per_token), `${now.provenance}; whole run ${joules(now.run_joules_per_token)}`],
-    now.recent_latency && ["First token, p95", duration(latency?.first_token_p95_s), latency ? `measured, ${kind}` : "no recent requests"],
+    ["Tokens a second", number(now.tokens_per_s), `${workSource(now)}, 10 s`],
+    ["Joules per token", number(now.joules_per_token), `${now.provenance}, 10 s`],
+    now.recent_latency && ["First token, p95", duration(latency?.first_token_p95_s), latency ? `${workSource(now)}, ${kind}` : "no recent requests"],
     now.upstream_errors > 0 && ["Upstream errors", count(now.upstream_errors), `of ${count(now.requests)} requests`],
   ].filter(Boolean);
 }

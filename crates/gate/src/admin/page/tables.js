@@ -1,10 +1,10 @@
 // The tables. One that has no rows is hidden with its card, unless it has words for that case.
 
 import { alarmTone, stateChip } from "./glance.js";
-import { byId, chip, count, duration, energy, fill, limit, moment, number, percent, power, tag, words } from "./text.js";
+import { byId, chip, count, duration, energy, fill, limit, moment, number, percent, power, tag, words, workSource } from "./text.js";
 
 const MOST_ROWS = 256;
-const MOST_DECISIONS = 8;
+const MOST_DECISIONS = 6;
 
 /** A column is a heading, a function of a row, and the classes of its cells. One with nothing in it is left out. */
 function table(id, rows, columns, { otherwise, isOwn } = {}) {
@@ -37,8 +37,8 @@ const sourced = (watts, provenance) => [watts == null ? chip("bad", "no reading"
 function showDecisions(now, { decisions }, when) {
   const latest = decisions.toSorted((a, b) => Math.min(b.until_s, now.uptime_s - 5) - Math.min(a.until_s, now.uptime_s - 5));
   table("decisions", latest.slice(0, MOST_DECISIONS), [
-    ["Since", (it) => [when(it.from_s), tag("small", `${count(it.count)} in ${duration(Math.max(1, Math.round(it.until_s - it.from_s)))}`)]],
-    ["Why", (it) => [it.why, tag("small", `${it.reason} · last at ${when(it.until_s)}`)], ".words"],
+    ["Since", (it) => when(it.from_s)],
+    ["Why", (it) => [it.why, tag("small", `${it.reason} · ${it.count > 1 ? `${count(it.count)} times, last at ${when(it.until_s)}` : "once"}`)], ".words"],
     ["Limit", (it) => limit(it.limit), ".figure"],
     ["Duty", (it) => percent(Math.round(100 * it.duty) / 100), ".figure.extra"],
     ["Cap", (it) => power(it.cap_w), ".figure.extra"],
@@ -127,6 +127,7 @@ export function showTables(now, past, startMs) {
     ["Busy", (it) => percent(it.utilization), ".figure.extra"],
     ["Energy", (it) => energy(it.energy_j), ".figure.extra"],
   ]);
+  fill(byId("latency").querySelector("small"), `${workSource(now)}, at the gate, in the last one to two minutes`);
   table("latency", Object.entries(now.recent_latency ?? {}).filter(([, it]) => it.requests).sort().reverse(), [
     ["Class", ([kind]) => kind],
     ["Requests", ([, it]) => count(it.requests), ".figure.extra"],

@@ -75,6 +75,9 @@ export function moment(ms) {
   return DAY.format(ms) === DAY.format(Date.now()) ? clock(ms) : `${DAY.format(ms)} ${clock(ms)}`;
 }
 
+/** Tokens and latencies are measured as they pass, but in the demo they come from a simulated server. */
+export const workSource = (now) => (now.sensor === "simulated" ? "simulated" : "measured");
+
 export function budgetName({ scope, watts, window_s }) {
   return `${scope ? `${scope} ` : ""}${power(watts)} over ${duration(window_s)}`;
 }
