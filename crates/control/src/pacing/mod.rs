@@ -80,6 +80,8 @@ pub struct Metronome {
     lead_s: f64,
     /// With how far the wall clock is ahead of the caller's.
     seat: Option<(Seat, f64)>,
+    /// How long a resume and a pause have lately taken to act. A seat is asked for that much early.
+    lags_s: [f64; 2],
 }
 
 impl Metronome {
@@ -92,8 +94,8 @@ impl Metronome {
 
     pub fn new(period_s: f64, seed: u64) -> Self {
         let rng = ChaCha8Rng::seed_from_u64(seed);
-        let (last, seat) = (None, None);
-        Self { period_s, this_period_s: period_s, rng, paused: false, last, lead_s: 0.0, seat }
+        let (paused, last, lead_s, seat, lags_s) = (false, None, 0.0, None, [0.0; 2]);
+        Self { period_s, this_period_s: period_s, rng, paused, last, lead_s, seat, lags_s }
     }
 
     /// Moves the pauses to a seat on the wall clock, which is `wall_ahead_s` ahead of `now_s`.
@@ -130,6 +132,8 @@ impl Metronome {
     pub fn took_effect(&mut self, now_s: f64) -> Beat {
         let (asked_s, duty) = self.last.unwrap_or((now_s, 1.0));
         self.lead_s += if self.paused { now_s - asked_s } else { asked_s - now_s };
+        let lag_s = &mut self.lags_s[usize::from(self.paused)];
+        *lag_s += 0.2 * ((now_s - asked_s).min(0.5 * self.period_s) - *lag_s);
         self.beat(now_s, duty)
     }
 
@@ -139,7 +143,7 @@ impl Metronome {
             return self.left_of_period_s(self.this_period_s, duty);
         };
         let left_s = |share: f64| self.left_of_period_s(share * self.period_s, duty);
-        let wall_s = now_s + wall_ahead_s;
+        let wall_s = now_s + wall_ahead_s + self.lags_s[usize::from(!self.paused)];
         let after_middle = (1.0 - duty) * if self.paused { 0.5 } else { -0.5 };
         let seated = seat.nearest((wall_s + left_s(1.0)) / self.period_s, after_middle);
         (seated * self.period_s - wall_s)

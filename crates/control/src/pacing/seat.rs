@@ -4,7 +4,7 @@ use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 /// The periods for which the shared jitter keeps one rate, which is at most an eighth off.
-const PERIODS_PER_STRETCH: f64 = 8.0;
+const PERIODS_PER_STRETCH: f64 = 16.0;
 
 /// One of several places that lie evenly over the period.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,19 +30,19 @@ impl Seat {
     /// three are in periods, and the times count from the epoch.
     pub(super) fn nearest(self, near: f64, after_middle: f64) -> f64 {
         let offset = self.middle + after_middle;
-        let phase = (near - offset).round() + offset;
-        let times = [phase - 1.0, phase, phase + 1.0].map(|phase| phase + wander(phase));
-        let distance = |time: &f64| (time - near).abs();
-        times.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(near)
+        let phase_near = near - wander(near - wander(near));
+        let phase = (phase_near - offset).round() + offset;
+        phase + wander(phase)
     }
 }
 
-/// The jitter, within half a period. It bends time itself, in the same way for every member, so
-/// pauses that would follow each other without a gap still do.
+/// The jitter, which ranges over two periods so that a sensor's glimpses meet every phase. It bends
+/// time itself, alike for every member, so pauses that would follow each other without a gap still do.
 fn wander(phase: f64) -> f64 {
     let stretch = (phase / PERIODS_PER_STRETCH).floor();
     let [from, to] = [stretch, stretch + 1.0].map(|number| {
-        f64::from(ChaCha8Rng::seed_from_u64(number as u64).next_u32()) / f64::from(u32::MAX) - 0.5
+        let drawn = ChaCha8Rng::seed_from_u64(number as u64).next_u32();
+        2.0 * f64::from(drawn) / f64::from(u32::MAX) - 1.0
     });
     from + (to - from) * (phase / PERIODS_PER_STRETCH - stretch)
 }

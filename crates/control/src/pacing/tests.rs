@@ -150,7 +150,9 @@ fn no_wall_clock_can_bend_the_duty_or_lengthen_a_pause() {
             assert!((share - duty).abs() < 0.003, "clock {clock}, duty {duty}: {share}");
             let longest_s = pauses.iter().map(|(from_s, to_s)| to_s - from_s).fold(0.0, f64::max);
             let usual_s = ((1.0 - duty) * PERIOD_S).max(0.004);
-            assert!(longest_s < 1.15 * usual_s + 0.002, "clock {clock}, duty {duty}: {longest_s}");
+            // A run can end up to a millisecond late, which the next pause makes up for.
+            let most_s = 1.15 * usual_s + 0.001 / duty;
+            assert!(longest_s < most_s, "clock {clock}, duty {duty}: a pause of {longest_s} s");
         }
     }
 }
@@ -172,6 +174,6 @@ fn a_sensor_that_looks_once_a_period_still_sees_the_duty() {
         let looks = (0..430).map(|look| first_s + PERIOD_S * f64::from(look));
         let is_paused = |at_s: &f64| pauses.iter().any(|(from, to)| (from..to).contains(&at_s));
         let seen = looks.filter(is_paused).count() as f64 / 430.0;
-        assert!((0.15..0.7).contains(&seen), "{seen}");
+        assert!((0.2..0.6).contains(&seen), "{seen}");
     }
 }
