@@ -89,7 +89,8 @@ def main() -> None:
     print(
         f"| {len(answered)} | {np.sum(predicted >= 1)} of {len(ratios)} predictions covered it, at"
         f" {predicted.min():.2f} to {predicted.max():.2f} times the peak"
-        f" (median {np.median(predicted):.2f}). Without the allowances, {np.sum(replayed >= 1)} did |"
+        f" (median {np.median(predicted):.2f})."
+        f" Without the allowances, {np.sum(replayed >= 1)} did |"
     )
     print(f"| {len(args.traces) - len(answered)} | A warning and no number |")
     if is_missed:

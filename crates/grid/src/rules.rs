@@ -177,7 +177,7 @@ enum Texts {
 }
 
 impl RuleSet {
-    pub const MOST_RULES: usize = 64;
+    const MOST_RULES: usize = 64;
 
     pub fn example_names() -> [&'static str; 7] {
         EXAMPLES.map(|(name, _)| name)

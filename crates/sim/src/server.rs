@@ -103,7 +103,7 @@ impl Server {
         self.paused_s
     }
 
-    pub fn start_update(&mut self, work_s: f64, work_w: f64) {
+    pub(crate) fn start_update(&mut self, work_s: f64, work_w: f64) {
         if work_s > 0.0 {
             self.updates.push_back(Update { left_s: work_s, work_w, tokens_per_s: 0.0 });
         }

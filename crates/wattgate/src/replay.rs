@@ -65,12 +65,9 @@ fn read_power(path: &Path) -> anyhow::Result<Arc<[(f64, f64)]>> {
 
 /// Power every [`SPAN_S`] from time zero; not a number before the first reading and in gaps.
 fn resample(power: &Series) -> Vec<f64> {
-    let pairs = || power.iter().zip(power.iter().skip(1));
-    let mut steps_s: Vec<f64> = pairs().take(10_000).map(|(from, to)| to.t_s - from.t_s).collect();
-    steps_s.sort_by(f64::total_cmp);
-    let longest_hole_s = 5.0 * steps_s.get(steps_s.len() / 2).unwrap_or(&0.0);
+    let longest_hole_s = 5.0 * power.median_interval_s().unwrap_or(0.0);
     let mut watts = Vec::new();
-    for (from, to) in pairs() {
+    for (from, to) in power.iter().zip(power.iter().skip(1)) {
         while watts.len() < MOST_SPANS && watts.len() as f64 * SPAN_S < to.t_s {
             let share = (watts.len() as f64 * SPAN_S - from.t_s) / (to.t_s - from.t_s);
             let is_known = share >= 0.0 && to.t_s - from.t_s <= longest_hole_s;

@@ -79,24 +79,47 @@ impl<'a> Job<'a> {
 
     /// The GPU holds a starting job to the ramp, and burns power to keep the floor and to ramp
     /// down. Above the floor nothing slows a fall.
+    ///
+    /// The grid sees work that was held back done as soon as it can be, or a slow ramp would pass by
+    /// cutting every burst off. The burn is counted on the job's own times, as if its pauses came
+    /// that much later.
     pub fn smoothed(&self, floor: Floor) -> Floored {
+        let ramp = floor.ramp_w_per_s.unwrap_or(AT_ONCE_W_PER_S);
+        let (watts, last_w) = self.held(floor, false);
+        let has_ended = self.away_s[self.away_s.len() - 1].1.is_infinite();
+        let outside_j = self.ramp_j(last_w.min(floor.floor_w), ramp);
+        let floored = self.floored(watts, if has_ended { outside_j } else { 0.0 });
+        if floored.delayed == 0.0 {
+            return floored;
+        }
+        Floored { profile: self.profile.with(self.held(floor, true).0), ..floored }
+    }
+
+    /// What the GPU draws, and what it allows at the end.
+    fn held(&self, floor: Floor, catches_up: bool) -> (Vec<f64>, f64) {
         let ramp = floor.ramp_w_per_s.unwrap_or(AT_ONCE_W_PER_S);
         let Profile { times_s, watts, .. } = self.profile;
         let mut allowed_w = if self.away_s[0].0 == 0.0 { f64::MAX } else { watts[0] };
-        let mut last_s = times_s[0];
+        let (mut last_s, mut owed_at_s) = (times_s[0], f64::NEG_INFINITY);
+        // The work that is owed, and the power that it wants.
+        let (mut owed_j, mut owed_w) = (0.0, 0.0);
         let step = |((&t_s, &job_w), &(since_s, _)): ((&f64, &f64), &(f64, f64))| {
-            let step_w = ramp * (t_s - std::mem::replace(&mut last_s, t_s));
-            allowed_w = if since_s <= floor.stop_delay_s {
-                allowed_w + step_w
+            let step_s = t_s - std::mem::replace(&mut last_s, t_s);
+            (owed_w, owed_at_s) = if owed_j > 0.0 { (owed_w, t_s) } else { (0.0, owed_at_s) };
+            owed_w = job_w.max(owed_w);
+            allowed_w = if since_s.min(t_s - owed_at_s) <= floor.stop_delay_s {
+                allowed_w + ramp * step_s
             } else {
-                (allowed_w.min(floor.floor_w) - step_w).max(job_w.min(allowed_w + step_w))
+                (allowed_w.min(floor.floor_w) - ramp * step_s)
+                    .max(job_w.min(allowed_w + ramp * step_s))
             };
-            job_w.min(allowed_w).max(allowed_w.min(floor.floor_w))
+            let work_w = owed_w.min(allowed_w);
+            if catches_up {
+                owed_j = (owed_j + (job_w - work_w) * step_s).max(0.0);
+            }
+            work_w.max(allowed_w.min(floor.floor_w))
         };
-        let smoothed = times_s.iter().zip(watts).zip(&self.away_s).map(step).collect();
-        let has_ended = self.away_s[self.away_s.len() - 1].1.is_infinite();
-        let outside_j = self.ramp_j(allowed_w.min(floor.floor_w), ramp);
-        self.floored(smoothed, if has_ended { outside_j } else { 0.0 })
+        (times_s.iter().zip(watts).zip(&self.away_s).map(step).collect(), allowed_w)
     }
 
     /// The part of a ramp that lies beyond an end of the trace is burned all the same.

@@ -65,6 +65,13 @@ fn ramps_around_a_job_cost_the_filler_energy_and_the_gpu_time() {
 }
 
 #[test]
+fn a_slow_ramp_cannot_pass_by_cutting_bursts_off() {
+    let bursts = sampled(10.0, 300.0, |t_s| if t_s % 20.0 > 18.0 { 100e6 } else { 30e6 });
+    let terms = Terms { stop_delay_s: Some(0.0), floor_ceiling: 0.3, ..Terms::default() };
+    assert_eq!(compare(&bursts, &swing("10MW@5s"), terms)("gpu_smoothing").verdict, Fail);
+}
+
+#[test]
 fn storage_that_is_too_small_fails_and_one_job_cannot_be_staggered() {
     let terms = Terms { most_storage_j: Some(1e6), jobs: Some(1), ..Terms::default() };
     let option = compare(&training(), &swing("20MW@5s"), terms);

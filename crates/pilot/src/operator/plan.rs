@@ -116,7 +116,7 @@ impl Plan {
     }
 
     /// Blocks come in pairs, and a coin decides which of a pair is control.
-    pub fn mode_of(&self, block: u32) -> Mode {
+    pub(super) fn mode_of(&self, block: u32) -> Mode {
         let mut coin = ChaCha8Rng::seed_from_u64(self.blocks.seed.into());
         coin.set_stream((block / 2).into());
         if coin.random::<bool>() == block.is_multiple_of(2) { Mode::Control } else { Mode::Shadow }

@@ -116,7 +116,7 @@ impl Client {
     }
 
     /// Whether the server takes `top_k` and `ignore_eos`. If not, they are left out.
-    pub fn takes_extras(&self) -> bool {
+    pub(crate) fn takes_extras(&self) -> bool {
         self.takes_extras
     }
 
