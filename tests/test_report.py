@@ -2,12 +2,10 @@
 
 import json
 import math
-import shutil
 import subprocess
 
 import duckdb
 import pytest
-from playwright.sync_api import sync_playwright
 
 ODD_NAME = "</script><img src=x onerror=alert(1)>"
 SPIKE_ROW, SPIKE_W, ROWS = 41_234, 990, 100_000
@@ -27,15 +25,6 @@ SHOWN_S = "(holder) => holder.plot.scales.x.max - holder.plot.scales.x.min"
 
 def run(*args):
     return subprocess.run(args, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ["chromium", "chromium-browser", "google-chrome"]
-    path = next(filter(None, map(shutil.which, names)))
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=quiet, timeout=120_000)
 
 
 @pytest.fixture(scope="module")

@@ -120,6 +120,19 @@ def test_the_admin_routes_are_the_gates():
         assert get("/healthz") == "ok\n" and "<title>wattgate" in get("/")
 
 
+def test_a_session_is_steered_by_command_and_only_with_a_token(tmp_path):
+    with pytest.raises(wattgate.Error, match="admin_token_file="):
+        wattgate.Session("50W@2s", admin="0.0.0.0:0", **CPU)
+    with wattgate.Session("50W@2s", admin="127.0.0.1:0", out=tmp_path, **CPU) as session:
+        with pytest.raises(OSError, match="401"):
+            urllib.request.urlopen(session.admin_url + "/steer", b'{"shadow": true}', timeout=30)
+        steer = ["steer", "--admin", session.admin_url, "--budget", "40W", "--by", "alice"]
+        subprocess.run([sys.executable, "-m", "wattgate", *steer], check=True)
+        status = session.status()
+        assert (status["budgets"][0]["watts"], status["shadow"]) == (40, False)
+    assert "alice" in (session.dir / "events-000001.jsonl").read_text()
+
+
 def test_the_limiter_keeps_threads_to_the_limit():
     running, most = [], []
 

@@ -1,0 +1,58 @@
+import json
+import subprocess
+from contextlib import ExitStack
+from datetime import datetime, timezone
+
+import pytest
+
+from harness.servers import REPOSITORY, free_ports, serving
+
+from .stage import ODD_NAME, Gate, engine, tool, wait_for
+
+
+@pytest.fixture(scope="package")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    source = REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
+    library = folder / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
+    return folder
+
+
+def start_pool(stack, wattgate, folder):
+    """The flags that join a pool on a real etcd; none where there is no etcd."""
+    if not (etcd := tool("etcd", "etcd/bin")):
+        return []
+    url, peers = (f"http://127.0.0.1:{port}" for port in free_ports(2))
+    command = [
+        etcd,
+        "--data-dir",
+        folder / "etcd",
+        "--unsafe-no-fsync",
+        "--listen-peer-urls",
+        peers,
+    ]
+    command += ["--listen-client-urls", url, "--advertise-client-urls", url]
+    stack.enter_context(serving(command, f"{url}/health", folder / "etcd.log"))
+    subprocess.run([wattgate, "fleet", "set", f"{url}/hall", "--budget", "2kW@10s"], check=True)
+    return ["--fleet", f"{url}/hall", "--floor", "600W", "--member", "gate-1"]
+
+
+@pytest.fixture(scope="package")
+def busy(wattgate, driver, tmp_path_factory):
+    """A gate under load that has all there is to show: replicas, a pool, an event and an alarm."""
+    folder = tmp_path_factory.mktemp("busy")
+    start = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    event = f'name = {json.dumps(ODD_NAME)}\nstart = "{start}"\nduration = "1h"\nbudget = "550W"'
+    (folder / "schedule.toml").write_text(f"format = 1\n[[event]]\n{event}\n")
+    with ExitStack() as stack:
+        flags = ["--budget", "1kW@2s", "--schedule", folder / "schedule.toml"]
+        # The fake GPUs are hotter than this, so the alarm goal_missed is on.
+        flags += ["--sensor", "cmd:echo 900W,scope=node", "--max-temperature", "30C"]
+        for device in range(2):
+            flags += ["--upstream", f"{stack.enter_context(engine())},devices={device}"]
+        flags += start_pool(stack, wattgate, folder)
+        gate = stack.enter_context(Gate(wattgate, driver, folder).running(*flags))
+        stack.enter_context(gate.loaded())
+        wait_for("latencies", lambda: gate.status()["recent_latency"]["interactive"]["requests"])
+        yield gate
