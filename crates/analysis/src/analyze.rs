@@ -16,8 +16,8 @@ use crate::slots::{Slot, Slots};
 use crate::total::Total;
 use crate::windows::{self, BILLING_WINDOW_S, Reach, WINDOWS};
 use crate::{
-    Analysis, BudgetStats, DeviceStats, Headroom, RunSummary, SuggestedBudget, Tariff, WindowStats,
-    caveats, headroom, phases, stragglers,
+    Analysis, BudgetStats, DeviceStats, EventReport, Headroom, Moves, RunSummary, SuggestedBudget,
+    Tariff, WindowStats, caveats, headroom, phases, stragglers,
 };
 
 const MOST_OVERVIEW_SLOTS: usize = 1 << 17;
@@ -35,8 +35,10 @@ pub struct Options {
     pub budgets: Vec<Budget>,
     /// Each on the meters of one scope, be that the total's or another.
     pub scoped_budgets: Vec<(Scope, Budget)>,
-    /// In order of time: when the budget with that window was set to other watts.
-    pub budget_changes: Vec<(f64, Budget)>,
+    /// How the budgets at the same places in those two lists moved. A list may be shorter.
+    pub budget_moves: Vec<Moves>,
+    pub scoped_moves: Vec<Moves>,
+    pub events: Vec<EventReport>,
     /// The allowed violation share; 1% when not given.
     pub max_violations: Option<f64>,
     /// Of each device, in place of what its model or its limit suggests.
@@ -49,13 +51,21 @@ pub struct Options {
 }
 
 impl Options {
-    /// The times and watts of one budget's changes. Of budgets that share a window, the first moves.
-    fn changes_of(&self, place: usize) -> Vec<(f64, f64)> {
-        let place_of = |changed: &Budget| {
-            self.budgets.iter().position(|budget| budget.window_s == changed.window_s)
-        };
-        let own = self.budget_changes.iter().filter(|(_, budget)| place_of(budget) == Some(place));
-        own.map(|(t_s, budget)| (*t_s, budget.watts)).collect()
+    /// Keeps what happened between two times, and makes the first of them time zero.
+    pub fn crop(&mut self, from_s: f64, to_s: f64) {
+        let scoped = self.scoped_budgets.iter_mut().map(|(_, budget)| budget);
+        let budgets = self.budgets.iter_mut().zip(&mut self.budget_moves);
+        for (budget, moves) in budgets.chain(scoped.zip(&mut self.scoped_moves)) {
+            moves.crop(budget, from_s, to_s);
+        }
+        if let Some(run) = &mut self.run {
+            run.changes.retain(|change| (from_s..=to_s).contains(&change.t_s));
+            run.changes.iter_mut().for_each(|change| change.t_s -= from_s);
+        }
+    }
+
+    pub(crate) fn moves_of(&self, place: usize) -> Moves {
+        self.budget_moves.get(place).cloned().unwrap_or_default()
     }
 }
 
@@ -155,11 +165,11 @@ fn prepare(
     let overview = Slots::even(start_s, end_s, finest_s, most_slots);
     let budget_w = options.budgets.first().map(|budget| budget.watts);
     let table = (WINDOWS.iter()).map(|(window_s, _)| {
-        Watch::new(*window_s, budget_w, None).with_changes(&options.changes_of(0))
+        Watch::new(*window_s, budget_w, None).with_moves(&options.moves_of(0))
     });
     let budgets = options.budgets.iter().enumerate().map(|(place, budget)| {
         let watch = Watch::new(budget.window_s, Some(budget.watts), Some(overview.clone()));
-        watch.with_changes(&options.changes_of(place))
+        watch.with_moves(&options.moves_of(place))
     });
     let rate_slots = |rate: &Option<_>| {
         cost::slots_for(rate.as_ref().filter(|_| extent.is_some()), &trace.clock, (start_s, end_s))
@@ -232,6 +242,7 @@ fn summarize(
         headroom: None,
         suggested_budget: None,
         budgets: Vec::new(),
+        events: options.events.clone(),
         windows: windows.collect(),
         phases: Vec::new(),
         stragglers: stragglers::find(&devices),
@@ -281,7 +292,7 @@ fn explain(analysis: &mut Analysis, trace: &Trace, options: &Options, pass: Pass
     let watched = options.budgets.iter().zip(&pass.watches[WINDOWS.len()..]).enumerate();
     analysis.budgets = watched
         .map(|(place, (budget, watch))| {
-            BudgetStats::of(*budget, options.changes_of(place), watch, reach, allowed, &busy_s)
+            BudgetStats::of(*budget, &options.moves_of(place), watch, reach, allowed, &busy_s)
         })
         .collect();
 

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use wattgate_control::Provenance;
 use wattgate_report::format::{cell, duration, percent, power};
 
+use crate::windows::ALL_CHECKED;
+
 /// Less than this is the time between two looks at the clock.
 const NOTABLY_LATE_S: f64 = 1.5;
 
@@ -59,28 +61,32 @@ pub struct EventReport {
 }
 
 impl EventReport {
-    /// When the limit was met, in words.
-    pub(crate) fn compliance(&self) -> String {
+    /// All that the figures for power leave out, in words.
+    pub(crate) fn story(&self) -> String {
         let late = duration(self.late_s);
-        match (self.time_to_comply_s, self.late_s >= NOTABLY_LATE_S) {
-            (None, _) if self.state == EventState::Running => "not yet met".to_owned(),
-            (None, _) => "never met".to_owned(),
+        let met = match (self.time_to_comply_s, self.late_s >= NOTABLY_LATE_S) {
+            _ if self.delivered_w.is_none() => "no reading shows what was delivered".to_owned(),
+            (None, _) => "not met".to_owned(),
             (Some(0.0), false) => "met from the start".to_owned(),
-            (Some(0.0), true) => format!("met when first followed, {late} in"),
-            (Some(took_s), false) => format!("met after {}", duration(took_s + self.late_s)),
+            (Some(took_s), false) => format!("met after {}", duration(self.late_s + took_s)),
             (Some(took_s), true) => {
-                format!("met {} after it was first followed, {late} in", duration(took_s))
+                format!("followed from {late} after its start, and met {} later", duration(took_s))
             }
-        }
-    }
-
-    /// What the draw did afterwards, in words.
-    pub(crate) fn rebound(&self) -> Option<String> {
-        let so_far = if self.state == EventState::Done { "" } else { " while watched" };
-        Some(match self.rebound_w? {
-            0.0 => format!("no rebound{so_far}"),
-            watts => format!("a rebound of {}{so_far}", power(watts)),
-        })
+        };
+        let seen = self.covered_s / self.followed_s;
+        let is_partial = self.delivered_w.is_some() && seen < ALL_CHECKED;
+        let so_far = if self.state == EventState::Done { "" } else { " so far" };
+        let parts = [
+            Some(met),
+            is_partial.then(|| format!("readings cover {} of it", percent(seen))),
+            (self.state == EventState::Running).then(|| "still running".to_owned()),
+            self.cut_short.then(|| "cut short".to_owned()),
+            self.rebound_w.map(|watts| match watts {
+                0.0 => format!("no rebound{so_far}"),
+                _ => format!("a rebound of {}{so_far}", power(watts)),
+            }),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 }
 
@@ -90,24 +96,12 @@ impl fmt::Display for EventReport {
         if let Some(end) = self.end {
             write!(f, " to {end:.0}")?;
         }
-        let note = match self.state {
-            EventState::Running => " (running)",
-            _ if self.cut_short => " (cut short)",
-            _ => "",
-        };
-        write!(f, "{note}: asked {}", power(self.asked_w))?;
-        let Some((delivered_w, over)) = self.delivered_w.zip(self.over_share) else {
-            return f.write_str(", with no readings to show what was delivered");
-        };
-        let kind = cell(self.provenance, |provenance| format!(" {provenance}"));
-        write!(f, ", delivered {}{kind}", power(delivered_w))?;
-        if let Some(before_w) = self.before_w {
-            write!(f, " (from {})", power(before_w))?;
+        write!(f, ": asked {}", power(self.asked_w))?;
+        if let Some((delivered_w, over)) = self.delivered_w.zip(self.over_share) {
+            let kind = cell(self.provenance, |provenance| format!(" ({provenance})"));
+            let (delivered, over) = (power(delivered_w), percent(over));
+            write!(f, ", delivered {delivered}{kind}, above the limit {over} of the time")?;
         }
-        write!(f, ", {}, above it {} of the time", self.compliance(), percent(over))?;
-        if self.covered_s < 0.98 * self.followed_s {
-            write!(f, " with readings ({})", percent(self.covered_s / self.followed_s))?;
-        }
-        self.rebound().map_or(Ok(()), |rebound| write!(f, ", {rebound}"))
+        write!(f, "; {}", self.story())
     }
 }

@@ -1,11 +1,11 @@
 //! A trace may hold meters that overlap, such as a node's and those of its boards. Each is analysed
 //! alone, and none is added to another.
 
-use wattgate_control::{Budget, Scope};
+use wattgate_control::Scope;
 use wattgate_logs::{DeviceTrace, Trace};
 
 use crate::analyze::analyze_total;
-use crate::{Analysis, AnalysisError, Options, OtherMeter, advice, finding};
+use crate::{Analysis, AnalysisError, Moves, Options, OtherMeter, advice, finding};
 
 /// Reads each series a fixed number of times, in bounded memory. `progress` gets shares up to 1.
 pub fn analyze(
@@ -13,20 +13,24 @@ pub fn analyze(
     options: &Options,
     progress: &dyn Fn(f64),
 ) -> Result<Analysis, AnalysisError> {
-    let budgets_on = |scope: Option<Scope>| -> Vec<Budget> {
-        let on_scope = options.scoped_budgets.iter().filter(|(on, _)| Some(*on) == scope);
-        on_scope.map(|(_, budget)| *budget).collect()
+    let with_budgets_on = |scope: Option<Scope>, mut onto: Options| {
+        onto.budget_moves.resize(onto.budgets.len(), Moves::default());
+        let scoped = options.scoped_budgets.iter().enumerate();
+        for (place, (_, budget)) in scoped.filter(|(_, (on, _))| Some(*on) == scope) {
+            onto.budgets.push(*budget);
+            onto.budget_moves.push(options.scoped_moves.get(place).cloned().unwrap_or_default());
+        }
+        onto
     };
-    let budgets = [options.budgets.clone(), budgets_on(trace.scope())].concat();
-    let mut analysis = analyze_total(trace, &Options { budgets, ..options.clone() }, progress)?;
+    let mut analysis =
+        analyze_total(trace, &with_budgets_on(trace.scope(), options.clone()), progress)?;
     for (name, alone) in other_meters(trace) {
         let options = Options {
-            budgets: budgets_on(alone.scope()),
             max_violations: options.max_violations,
             tokens: options.tokens,
             ..Options::default()
         };
-        let mut other = analyze_total(&alone, &options, &|_| {})?;
+        let mut other = analyze_total(&alone, &with_budgets_on(alone.scope(), options), &|_| {})?;
         other.finding = finding::finding(&other);
         // What is said of single devices has been said with the total's.
         let is_new = |warning: &&String| !analysis.warnings.contains(warning);

@@ -12,8 +12,8 @@ use crate::phases::Stretch;
 use crate::slots::Slots;
 use crate::windows::ALL_CHECKED;
 use crate::{
-    BudgetStats, Cost, DeviceStats, Headroom, Percentiles, Phase, Straggler, SuggestedBudget,
-    WindowStats,
+    BudgetStats, Cost, DeviceStats, EventReport, Headroom, Percentiles, Phase, Straggler,
+    SuggestedBudget, WindowStats,
 };
 
 /// A figure that the trace cannot give is `None`, never zero.
@@ -47,6 +47,8 @@ pub struct Analysis {
     pub headroom: Option<Headroom>,
     pub suggested_budget: Option<SuggestedBudget>,
     pub budgets: Vec<BudgetStats>,
+    /// Demand-response events, as the run reported on them.
+    pub events: Vec<EventReport>,
     pub windows: Vec<WindowStats>,
     pub phases: Vec<Phase>,
     pub stragglers: Vec<Straggler>,
@@ -110,8 +112,9 @@ pub struct RunSummary {
     pub reason_shares: BTreeMap<String, f64>,
     /// About how many times the tokens pacing would have given. An estimate.
     pub pacing_gain: Option<f64>,
-    /// In order of time.
+    /// In order of time. The steps of a ramp, or a pool's grants, are one entry.
     pub changes: Vec<Change>,
+    pub changes_left_out: u64,
 }
 
 /// The course of the trace in bounded memory, for charts and comparisons.

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use wattgate_control::Budget;
 
+use crate::Moves;
 use crate::phases::{Stretch, is_idle};
 use crate::rolling::Watch;
 use crate::slots::Slots;
@@ -81,8 +82,10 @@ pub struct BudgetStats {
     pub peak_w: Option<f64>,
     /// The highest mean over the budget then in force, less one.
     pub overshoot: Option<f64>,
-    /// When it was set to other watts during a run, and to what. `watts` is where it began.
+    /// When it was set to other watts during a run, and to what: infinite, or null in JSON, while
+    /// it was not in force. `watts` is where it began. Thinned, if there were over 2,000.
     pub changes: Vec<(f64, f64)>,
+    pub change_count: usize,
     pub violation_share: Option<f64>,
     /// Over the worst ten minutes of busy time, or all of it when there is less.
     pub worst_violation_share: Option<f64>,
@@ -103,7 +106,7 @@ impl WindowStats {
         budget_w: Option<f64>,
     ) -> Self {
         let peak_w = watch.peak_w();
-        let judged = budget_w.is_some() && watch.watched_s > 0.0;
+        let judged = budget_w.is_some() && watch.judged_s() > 0.0;
         Self {
             window_s: watch.window_s,
             matters_to,
@@ -128,13 +131,13 @@ impl BudgetStats {
 
     pub(crate) fn of(
         budget: Budget,
-        changes: Vec<(f64, f64)>,
+        moves: &Moves,
         watch: &Watch,
         reach: Reach,
         max_violations: f64,
         busy_s: &[f64],
     ) -> Self {
-        let judged = watch.watched_s > 0.0;
+        let judged = watch.judged_s() > 0.0;
         let share = judged.then(|| violation_share(watch));
         let worst = watch.when_above.as_ref().map_or(0.0, |above| worst_share(above, busy_s));
         let worst = share.map(|share| share.max(worst));
@@ -153,7 +156,8 @@ impl BudgetStats {
             checked_share: reach.checked_share(watch),
             peak_w: watch.peak_w(),
             overshoot,
-            changes,
+            changes: moves.thinned(),
+            change_count: moves.count(),
             violation_share: share,
             worst_violation_share: worst,
             excess_j: judged.then_some(watch.excess_j),
@@ -183,7 +187,7 @@ pub(crate) fn busy_seconds(overview: &Slots, stretches: &[Stretch]) -> Vec<f64> 
 }
 
 fn violation_share(watch: &Watch) -> f64 {
-    (watch.above_s / watch.watched_s).min(1.0)
+    (watch.above_s / watch.judged_s()).min(1.0)
 }
 
 fn worst_share(above: &Slots, busy_s: &[f64]) -> f64 {

@@ -38,13 +38,16 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ScheduleError> {
-        let path = path.as_ref();
+        Self::load_from(path.as_ref(), Timestamp::now())
+    }
+
+    /// As [`load`](Self::load), with the series as they stand from `time` on.
+    pub fn load_from(path: &Path, time: Timestamp) -> Result<Self, ScheduleError> {
         let load = || {
             let text = wattgate_text::read(path, wattgate_text::SETTINGS_BYTES);
             let text = text.map_err(|error| error.to_string())?;
             let whole = std::path::absolute(path).map_err(|error| error.to_string())?;
-            Self::parse(&text, whole.parent().unwrap_or(&whole), Timestamp::now())
-                .map_err(|it| it.0)
+            Self::parse(&text, whole.parent().unwrap_or(&whole), time).map_err(|it| it.0)
         };
         load().map_err(|why| ScheduleError(format!("the schedule {}: {why}", path.display())))
     }

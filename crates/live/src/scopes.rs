@@ -57,6 +57,7 @@ pub(crate) fn plan(
         let meter = meter.ok_or(StartError::NoMeter(scope))?;
         meter.manifest.budgets.push(budget);
         meter.places.push(place);
+        meter.manifest.set("budget_places", meter.places.clone());
     }
     Ok(planned)
 }

@@ -17,6 +17,7 @@ pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
 use crate::{console, scenario_arg};
@@ -68,6 +69,8 @@ pub struct LoopArgs {
     #[command(flatten)]
     caps: CapsArgs,
     #[command(flatten)]
+    schedule: ScheduleArgs,
+    #[command(flatten)]
     backstop: BackstopArgs,
 }
 
@@ -100,6 +103,7 @@ impl LoopArgs {
 
     /// Call once `spec` has its control, and keep what it gives until the session has stopped.
     pub fn attach_companions(&self, spec: &mut Spec) -> anyhow::Result<Box<dyn Send>> {
+        self.schedule.attach(spec)?;
         let caps = self.caps.attach(spec)?;
         let backstop = self.backstop.attach(spec, caps.steering())?;
         Ok(Box::new((caps, backstop)))

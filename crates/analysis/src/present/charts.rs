@@ -5,7 +5,7 @@ use wattgate_report::{Axis, Chart, Line, Section};
 
 use super::tables::MOST_CHANGES;
 use crate::slots::{Slot, Slots};
-use crate::{Analysis, BudgetStats};
+use crate::{Analysis, BudgetStats, EventReport, EventState};
 
 const MOST_POINTS: usize = 12_000;
 /// More phases than this cannot be told apart on a page.
@@ -28,24 +28,26 @@ pub(super) fn trace(analysis: &Analysis) -> Section {
         chart = chart.line(trailing(&label, overview, budget.window_s, MOST_POINTS));
     }
     let (stretches, phases) = (&analysis.shape.stretches, &analysis.phases);
-    if stretches.len() <= MOST_BANDS && (2..=MOST_BAND_NAMES).contains(&phases.len()) {
+    let events = event_times(analysis);
+    if !events.is_empty() && events.len() <= MOST_BANDS {
+        chart = events.iter().fold(chart, |chart, (from, to)| chart.band("event", *from, *to));
+    } else if stretches.len() <= MOST_BANDS && (2..=MOST_BAND_NAMES).contains(&phases.len()) {
         let label = if phases[0].inferred { " (inferred)" } else { "" };
         for stretch in stretches {
             chart = chart.band(&format!("{}{label}", stretch.name), stretch.start_s, stretch.end_s);
         }
     }
-    let end_s = overview.edges_s.last().copied().unwrap_or(0.0);
-    for budget in analysis.budgets.iter().take(BUDGET_LINES).filter(|b| !b.changes.is_empty()) {
-        chart = chart.line(moving_budget(budget, overview.edges_s[0], end_s));
-    }
-    let changes = analysis.run.as_ref().map_or(&[][..], |run| &run.changes);
+    // A budget's own line shows where it moved.
+    let changes = analysis.run.iter().flat_map(|run| &run.changes);
+    let changes: Vec<_> = changes.filter(|change| !change.name.starts_with("budget")).collect();
     for change in changes.iter().filter(|_| changes.len() <= MOST_CHANGES) {
         chart = chart.mark(&change.name, change.t_s);
     }
     let others = analysis.other_meters.iter().filter(|meter| meter.analysis.covered_s > 0.0);
+    let chart = with_moving_budgets(chart, analysis);
     others.fold(section.chart(with_levels(chart, analysis)), |section, meter| {
         let chart = power_chart(&format!("{} meter", meter.name), &meter.analysis.shape.overview);
-        section.chart(with_budgets(chart, &meter.analysis))
+        section.chart(with_budgets(with_moving_budgets(chart, &meter.analysis), &meter.analysis))
     })
 }
 
@@ -60,17 +62,37 @@ fn power_chart(label: &str, overview: &Slots) -> Chart {
     ))
 }
 
+/// The part of each event that lies within the trace.
+fn event_times(analysis: &Analysis) -> Vec<(f64, f64)> {
+    let edges_s = &analysis.shape.overview.edges_s;
+    let time = |event: &EventReport| {
+        let start_s = event.start.duration_since(analysis.started_at?).as_secs_f64() + event.late_s;
+        let end_s =
+            event.end.filter(|_| event.state != EventState::Running).map_or(f64::MAX, |end| {
+                start_s - event.late_s + end.duration_since(event.start).as_secs_f64()
+            });
+        Some((start_s.max(*edges_s.first()?), end_s.min(*edges_s.last()?))).filter(|(a, b)| a < b)
+    };
+    analysis.events.iter().filter_map(time).collect()
+}
+
+fn with_moving_budgets(chart: Chart, analysis: &Analysis) -> Chart {
+    let [start_s, .., end_s] = analysis.shape.overview.edges_s[..] else { return chart };
+    let moving = analysis.budgets.iter().take(BUDGET_LINES).filter(|one| !one.changes.is_empty());
+    moving.fold(chart, |chart, budget| chart.line(moving_budget(budget, start_s, end_s)))
+}
+
 fn moving_budget(budget: &BudgetStats, start_s: f64, end_s: f64) -> Line {
-    let (mut points, mut watts) = (Vec::new(), budget.watts);
+    let (mut points, mut watts) = (Vec::new(), Some(budget.watts));
     let mut since_s = start_s;
     for &(t_s, next_w) in budget.changes.iter().filter(|(t_s, _)| *t_s < end_s) {
         if t_s > since_s + 2.0 * STEP_EDGE_S {
-            points.extend([(since_s, Some(watts)), (t_s - STEP_EDGE_S, Some(watts))]);
+            points.extend([(since_s, watts), (t_s - STEP_EDGE_S, watts)]);
             since_s = t_s;
         }
-        watts = next_w;
+        watts = Some(next_w).filter(|watts| watts.is_finite());
     }
-    points.extend([(since_s, Some(watts)), (end_s, Some(watts))]);
+    points.extend([(since_s, watts), (end_s, watts)]);
     Line::new(&format!("budget over {}", duration(budget.window_s)), points)
 }
 

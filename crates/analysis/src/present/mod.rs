@@ -30,6 +30,7 @@ impl Analysis {
             .section(Section::new("Warnings").list(&self.warnings))
             .section(charts::trace(self))
             .section(tables::budgets(self))
+            .section(tables::events(self))
             .section(tables::other_meters(self))
             .section(tables::changes(self))
             .section(charts::load_duration(self))

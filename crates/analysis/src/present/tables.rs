@@ -1,15 +1,17 @@
 //! The sections of an analysis that are tables.
 
 use serde_json::Value;
+use wattgate_control::Budget;
 use wattgate_report::format::{cell, duration, energy, number, percent, power};
 use wattgate_report::{Chart, Section, Table};
 
 use crate::finding::budget_name;
 use crate::phases::ROLLOUT;
 use crate::windows::ALL_CHECKED;
-use crate::{Analysis, DeviceStats};
+use crate::{Analysis, Change, DeviceStats};
 
 pub(super) const MOST_CHANGES: usize = 30;
+const MOST_EVENTS: usize = 30;
 const LONGEST_VALUE: usize = 80;
 
 fn ratio(value: f64) -> String {
@@ -44,6 +46,32 @@ pub(super) fn budgets(analysis: &Analysis) -> Section {
         ]);
     }
     Section::new("Budgets").table(table)
+}
+
+pub(super) fn events(analysis: &Analysis) -> Section {
+    let section = Section::new("Events: asked against delivered");
+    let older = analysis.events.len().saturating_sub(MOST_EVENTS);
+    let headings = ["Event", "Start (UTC)", "Lasted", "Before", "Asked", "Delivered", "Above it"];
+    let (mut table, mut stories) = (Table::new(headings), Vec::new());
+    for event in &analysis.events[older..] {
+        table.row([
+            event.event.clone(),
+            event.start.strftime("%F %T").to_string(),
+            duration(event.late_s + event.followed_s),
+            cell(event.before_w, power),
+            power(event.asked_w),
+            cell(event.delivered_w, power),
+            cell(event.over_share, percent),
+        ]);
+        stories.push(format!("{}: {}.", event.event, event.story()));
+    }
+    let Some(kind) = analysis.events.iter().filter_map(|event| event.provenance).max() else {
+        return section.table(table).list(stories);
+    };
+    let more =
+        if older > 0 { format!(" --json lists {older} earlier events.") } else { String::new() };
+    let note = format!("Asked is the mean limit, and delivered the mean {kind} power.{more}");
+    section.table(table).note(note).list(stories)
 }
 
 pub(super) fn windows(analysis: &Analysis, chart: Option<Chart>) -> Section {
@@ -260,16 +288,32 @@ fn shortened(text: String) -> String {
     format!("{} …", &text[..text[..end].rfind(' ').unwrap_or(end)])
 }
 
+/// Such as `900W@1s (event), in 50 moves over 5 s`.
+fn budget_move(change: &Change) -> Option<String> {
+    let value = Some(&change.value).filter(|_| change.name.starts_with("budget"))?;
+    let watts = number(value["watts"].as_f64()?).replace(',', "").parse().ok()?;
+    let budget = Budget { watts, window_s: value["window_s"].as_f64()? };
+    let why = value["cause"].as_str().or(value["by"].as_str())?;
+    let steps = value["moves"].as_f64().zip(value["over_s"].as_f64());
+    let steps =
+        cell(steps, |(moves, s)| format!(", in {} moves over {}", number(moves), duration(s)));
+    Some(format!("{budget} ({why}){steps}"))
+}
+
 pub(super) fn changes(analysis: &Analysis) -> Section {
     let changes = analysis.run.as_ref().map_or(&[][..], |run| &run.changes);
     let mut table = Table::new(["At", "Setting", "New value"]);
     for change in changes.iter().take(MOST_CHANGES) {
-        let value = shortened(in_words(&change.value));
+        let value = shortened(budget_move(change).unwrap_or_else(|| in_words(&change.value)));
         table.row([duration(change.t_s), change.name.clone(), value]);
     }
     let section = Section::new("Changes during the run").table(table);
-    match changes.len().saturating_sub(MOST_CHANGES) {
-        0 => section,
-        more => section.note(format!("{more} more followed; --json lists them.")),
+    let left_out = analysis.run.as_ref().map_or(0, |run| run.changes_left_out);
+    match (changes.len().saturating_sub(MOST_CHANGES), left_out) {
+        (0, _) => section,
+        (more, 0) => section.note(format!("{more} more followed; --json lists them.")),
+        (more, left_out) => section.note(format!(
+            "--json lists the next {more}, and the record holds another {left_out}."
+        )),
     }
 }

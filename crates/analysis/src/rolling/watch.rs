@@ -1,5 +1,6 @@
 //! What is kept about one window's trailing mean: its peak, and its time above a budget.
 
+use crate::moves::{Course, Moves};
 use crate::segment::{SAME_TIME_S, Segment, higher, lower};
 use crate::slots::Slots;
 
@@ -11,15 +12,15 @@ pub(crate) struct Watch {
     pub window_s: f64,
     /// Infinite when there is no budget.
     budget_w: f64,
-    /// When the budget moves and to what, latest first.
-    moves: Vec<(f64, f64)>,
-    has_moves: bool,
+    course: Option<Course>,
     /// The highest mean over the budget then in force, kept only where it moves.
     worst_ratio: f64,
     peak_w: f64,
     pub peak_at_s: f64,
     /// The time for which there was a whole window.
     pub watched_s: f64,
+    /// The part of that in which the budget was not in force.
+    lapsed_s: f64,
     pub above_s: f64,
     pub excess_j: f64,
     pub episodes: u64,
@@ -34,12 +35,12 @@ impl Watch {
         Self {
             window_s,
             budget_w: budget_w.unwrap_or(f64::INFINITY),
-            moves: Vec::new(),
-            has_moves: false,
+            course: None,
             worst_ratio: 0.0,
             peak_w: f64::MIN,
             peak_at_s: 0.0,
             watched_s: 0.0,
+            lapsed_s: 0.0,
             above_s: 0.0,
             excess_j: 0.0,
             episodes: 0,
@@ -49,27 +50,19 @@ impl Watch {
         }
     }
 
-    /// `changes` are in order of time. Each window is judged by the highest budget that was in
-    /// force during it, since power that has been drawn cannot be taken back.
-    pub fn with_changes(mut self, changes: &[(f64, f64)]) -> Self {
-        let mut times_s: Vec<f64> =
-            changes.iter().flat_map(|(t_s, _)| [*t_s, t_s + self.window_s]).collect();
-        times_s.sort_by(|a, b| b.total_cmp(a));
-        let highest_w = |t_s: f64| {
-            let before = changes.partition_point(|(at_s, _)| at_s + self.window_s <= t_s);
-            let first_w = changes[..before].last().map_or(self.budget_w, |change| change.1);
-            let during = changes[before..].iter().take_while(|(at_s, _)| *at_s <= t_s);
-            during.fold(first_w, |most_w, (_, watts)| higher(most_w, *watts))
-        };
-        self.moves = times_s.into_iter().map(|t_s| (t_s, highest_w(t_s))).collect();
-        self.has_moves = !changes.is_empty();
-        self
+    pub fn with_moves(self, moves: &Moves) -> Self {
+        Self { course: Course::of(self.budget_w, moves), ..self }
+    }
+
+    /// The time for which there was both a whole window and a budget.
+    pub fn judged_s(&self) -> f64 {
+        (self.watched_s - self.lapsed_s).max(0.0)
     }
 
     /// The highest mean, as a share of the budget.
     pub fn worst_ratio(&self) -> Option<f64> {
         let peak_w = self.peak_w()?;
-        Some(if self.has_moves { self.worst_ratio } else { peak_w / self.budget_w })
+        Some(if self.course.is_some() { self.worst_ratio } else { peak_w / self.budget_w })
     }
 
     /// `None` when no stretch without a gap was as long as the window.
@@ -87,8 +80,15 @@ impl Watch {
         high_w: f64,
         integral_j: f64,
     ) -> bool {
+        if let Some(course) = &self.course {
+            let steady_w = course.steady_until(to_s).filter(|watts| watts.is_finite());
+            match steady_w.filter(|watts| high_w <= self.worst_ratio * watts) {
+                Some(watts) => self.budget_w = watts,
+                None => return false,
+            }
+        }
         let level_w = self.budget_w * (1.0 + ROUNDING);
-        if self.has_moves || self.is_new_peak(high_w) || (low_w <= level_w && high_w > level_w) {
+        if self.is_new_peak(high_w) || (low_w <= level_w && high_w > level_w) {
             return false;
         }
         self.watched_s += to_s - from_s;
@@ -100,7 +100,20 @@ impl Watch {
 
     /// The mean is `a + b x + c x²`, where `x` is the time since `from_s`.
     #[inline]
-    pub(super) fn take_piece(&mut self, from_s: f64, to_s: f64, [a, b, c]: [f64; 3]) {
+    pub(super) fn take_piece(&mut self, mut from_s: f64, to_s: f64, [mut a, mut b, c]: [f64; 3]) {
+        while let Some(course) = &mut self.course
+            && let move_s = course.reach(from_s, self.window_s)
+            && move_s < to_s
+        {
+            self.take_between_moves(from_s, move_s, [a, b, c]);
+            let x = move_s - from_s;
+            (from_s, a, b) = (move_s, a + x * (b + x * c), b + 2.0 * c * x);
+        }
+        self.take_between_moves(from_s, to_s, [a, b, c]);
+    }
+
+    #[inline]
+    fn take_between_moves(&mut self, from_s: f64, to_s: f64, [a, b, c]: [f64; 3]) {
         let length_s = to_s - from_s;
         let mean = |x: f64| a + x * (b + x * c);
         let turns = b * (b + 2.0 * c * length_s) < 0.0;
@@ -112,11 +125,9 @@ impl Watch {
             self.peak_w = high_w;
             self.peak_at_s = from_s + if high_w == end_w { length_s } else { turn_s };
         }
-        if self.has_moves {
-            let middle_s = 0.5 * (from_s + to_s);
-            while let Some((_, watts)) = self.moves.pop_if(|(at_s, _)| *at_s <= middle_s) {
-                self.budget_w = watts;
-            }
+        if let Some(course) = &mut self.course {
+            self.budget_w = course.judge(end_w, length_s);
+            self.lapsed_s += if self.budget_w.is_finite() { 0.0 } else { length_s };
             self.worst_ratio = higher(self.worst_ratio, high_w / self.budget_w);
         }
         let level_w = self.budget_w * (1.0 + ROUNDING);

@@ -32,14 +32,11 @@ fn each_scope_has_its_own_total_and_its_own_budgets() {
 }
 
 #[test]
-fn a_window_is_judged_by_the_highest_budget_in_force_during_it() {
+fn a_cut_has_a_window_and_the_time_to_drain_before_it_counts() {
     let judge = |lowered_at_s: f64| {
         let options = Options {
             budgets: vec!["500W@10s".parse().unwrap()],
-            budget_changes: vec![
-                (50.0, "700W@10s".parse().unwrap()),
-                (lowered_at_s, "400W@10s".parse().unwrap()),
-            ],
+            budget_moves: vec![vec![(50.0, 700.0), (lowered_at_s, 400.0)].into()],
             ..Options::default()
         };
         let load = |t_s: f64| match t_s {
@@ -49,10 +46,34 @@ fn a_window_is_judged_by_the_highest_budget_in_force_during_it() {
         };
         with(single((0.1, 200.0), load), options).budgets.remove(0)
     };
-    let followed = judge(100.0);
+    let followed = judge(80.0);
     assert_eq!((followed.holding, followed.violation_share), (Some(true), Some(0.0)));
-    // From 90 s the whole window lies after the change, and its mean is 400 W again at 109.3 s.
-    let ignored = judge(80.0);
-    assert_near(ignored.longest_episode_s, 19.3, 0.1);
+    // The cut counts from 95 s, and the mean is 400 W again at 109.3 s.
+    let ignored = judge(55.0);
+    assert_near(ignored.longest_episode_s, 14.3, 0.15);
     assert_near(ignored.overshoot, 0.7, 1e-6);
+}
+
+#[test]
+fn a_budget_that_moves_every_second_gets_the_verdict_of_the_live_loop() {
+    let load = |t_s: f64| 500.0 + 60.0 * (t_s / 7.0).sin();
+    let grant = |second: u32| 545.0 + 40.0 * (f64::from(second) / 23.0).sin();
+    let budget = "545W@2s".parse().unwrap();
+    let moves: Vec<_> = (1..3000).map(|second| (f64::from(second), grant(second))).collect();
+    let options =
+        Options { budgets: vec![budget], budget_moves: vec![moves.into()], ..Options::default() };
+    let judged = with(single((0.1, 3000.0), load), options).budgets.remove(0);
+
+    let mut live = wattgate_control::Ledger::new(budget, 0.01);
+    for tick in 20..=30_000_u32 {
+        let t_s = f64::from(tick) / 10.0;
+        let mean_w = 500.0 + 210.0 * (((t_s - 2.0) / 7.0).cos() - (t_s / 7.0).cos());
+        live.enter(Some(mean_w), 0.1, true);
+        live.set_budget_w(grant(tick / 10));
+    }
+    let live = live.standing();
+    assert!(live.violation_share > 0.05);
+    assert!((judged.violation_share.unwrap() / live.violation_share - 1.0).abs() < 0.02);
+    assert!((judged.excess_j.unwrap() / live.excess_j - 1.0).abs() < 0.02);
+    assert!(judged.change_count == 2999 && judged.changes.len() <= 2000);
 }

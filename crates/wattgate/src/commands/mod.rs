@@ -13,6 +13,7 @@ pub mod pilot;
 mod record;
 mod reproduce;
 mod run;
+mod schedule;
 mod simulate;
 mod sweep;
 mod train;
@@ -52,6 +53,8 @@ pub enum Command {
     Pilot(Box<pilot::Args>),
     /// Run the published experiments again on the simulator
     Reproduce(Box<reproduce::Args>),
+    /// Check a schedule of budgets, and show what it will do in the coming days
+    Schedule(schedule::Args),
     /// Measure how much each knob moves power, and at what price
     Sweep(Box<sweep::Args>),
     /// Resume whatever a dead wattgate left paused
@@ -77,6 +80,7 @@ impl Command {
             Self::Grid(args) => grid::run(&args),
             Self::Pilot(args) => pilot::run(&args),
             Self::Reproduce(args) => reproduce::run(&args),
+            Self::Schedule(args) => schedule::run(&args),
             Self::Sweep(args) => sweep::run(&args),
             Self::Watchdog => watchdog::run(),
         }

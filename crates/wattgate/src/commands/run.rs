@@ -12,6 +12,7 @@ use wattgate_host::{Journal, PaceError, ProcessPauser};
 use wattgate_live::{Control, Pausable, PauseError, Session};
 
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
@@ -34,6 +35,8 @@ pub struct Args {
     sensor: SensorArgs,
     #[command(flatten)]
     caps: CapsArgs,
+    #[command(flatten)]
+    schedule: ScheduleArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         seed: args.control.seed,
         ..Control::new(controller, args.control.policy)
     });
+    args.schedule.attach(&mut spec)?;
     let caps = args.caps.attach_for_command(&mut spec)?;
     let mut session = Session::start(spec)?;
 

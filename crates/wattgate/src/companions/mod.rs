@@ -3,3 +3,4 @@
 pub mod backstop;
 pub mod blocks;
 pub mod caps;
+pub mod demand;

@@ -100,7 +100,8 @@ impl AnalysisArgs {
             self.range.crop(&mut trace, &mut options, reading.timezone.as_ref())?;
         }
         if !self.budgets.is_empty() {
-            (options.budgets, options.scoped_budgets, options.budget_changes) = Default::default();
+            (options.budgets, options.budget_moves) = Default::default();
+            (options.scoped_budgets, options.scoped_moves) = Default::default();
         }
         for &ScopedBudget { scope, budget } in &self.budgets {
             let Some(scope) = scope else {

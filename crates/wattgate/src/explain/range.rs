@@ -139,15 +139,18 @@ impl RangeArgs {
             let began = began.unwrap_or_default();
             format!("no reading lies between --from and --to; the log lasts {whole}{began}")
         })?;
-        options.budget_changes.iter_mut().for_each(|(t_s, _)| *t_s -= from_s);
-        if let Some(run) = &mut options.run {
-            run.changes.retain(|change| (from_s..=to_s).contains(&change.t_s));
-            run.changes.iter_mut().for_each(|change| change.t_s -= from_s);
+        options.crop(from_s, to_s);
+        if let Some(from) = origin_of(&trace.clock) {
+            let on_trace = |at: Timestamp| at.duration_since(from).as_secs_f64();
+            options.events.retain(|event| {
+                on_trace(event.start) < to_s - from_s
+                    && event.end.is_none_or(|end| on_trace(end) > 0.0)
+            });
         }
         // A sum over several whole runs cannot be shared out.
         options.tokens = None;
         trace.warnings.push(format!(
-            "Only the part from {} to {} of the {whole} is analysed. Counts of rows, pauses and alarms are of the whole.",
+            "Only the part from {} to {} of the {whole} is analysed. Counts of rows, pauses and alarms, and reports on events, are of the whole.",
             duration(from_s - start_s),
             duration(to_s - start_s)
         ));

@@ -170,6 +170,63 @@ fn changes_are_listed_and_a_changed_budget_is_the_one_that_is_judged() {
     assert!(text.contains("caps_w 460, 439\n"), "{text}");
 }
 
+fn budget_change(place: u32, watts: f64, window_s: f64, cause: &str) -> EventKind {
+    let value =
+        serde_json::json!({ "place": place, "watts": watts, "window_s": window_s, "cause": cause });
+    EventKind::Change { name: "budget".into(), value }
+}
+
+#[test]
+fn a_pool_s_grants_are_all_judged_and_take_one_row() {
+    let dir = tempfile::tempdir().unwrap();
+    let recorder = record(dir.path(), 0, 100, 100.0);
+    for step in 0..4000 {
+        let watts = if step < 2000 { 410.0 } else { 340.0 } + f64::from(step % 7);
+        recorder.event(f64::from(step) / 40.0, budget_change(0, watts, 1.0, "pool"));
+    }
+    end(recorder, 100.0, 3000);
+    let result = json(dir.path(), "analyze .");
+    assert_eq!(result["run"]["changes"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        [&result["run"]["changes"][0]["value"]["moves"], &result["budgets"][0]["change_count"]],
+        [4000; 2]
+    );
+    let holds =
+        |flags| json(dir.path(), &format!("analyze . {flags}"))["budgets"][0]["holding"] == true;
+    assert_eq!(["--to 49s", "--from 90s"].map(holds), [true, false]);
+}
+
+#[test]
+fn a_budget_whose_window_changes_is_judged_by_each_window_in_its_time() {
+    let dir = tempfile::tempdir().unwrap();
+    let recorder = record(dir.path(), 0, 40, 100.0);
+    recorder.event(0.5, budget_change(0, 410.0, 1.0, "set"));
+    recorder.event(10.0, budget_change(0, 310.0, 2.0, "set"));
+    recorder.event(20.0, budget_change(0, 290.0, 4.0, "set"));
+    end(recorder, 40.0, 3000);
+    let budgets = json(dir.path(), "analyze . --html report.html")["budgets"].clone();
+    assert!([0, 1, 2].iter().all(|place| budgets[place]["holding"] == true), "{budgets}");
+    assert_near(&budgets[1]["overshoot"], 300.0 / 310.0 - 1.0);
+}
+
+#[test]
+fn the_last_state_of_each_event_is_reported() {
+    let dir = tempfile::tempdir().unwrap();
+    let recorder = record(dir.path(), 0, 20, 100.0);
+    for (t_s, state, delivered_w) in [(5.0, "running", 400.0), (10.0, "done", 300.0)] {
+        let value = serde_json::json!({
+            "number": 1, "id": "7", "event": "<b>peak</b>", "state": state, "asked_w": 350.0,
+            "start": "1970-01-01T00:00:05Z", "end": "1970-01-01T00:00:10Z", "delivered_w": delivered_w,
+        });
+        recorder.event(t_s, EventKind::Change { name: "event".into(), value });
+    }
+    end(recorder, 20.0, 3000);
+    let events = json(dir.path(), "analyze . --html report.html")["events"].clone();
+    assert!(events[0]["delivered_w"] == 300.0 && events[1].is_null(), "{events}");
+    assert!(!fs::read_to_string(dir.path().join("report.html")).unwrap().contains("<b>peak"));
+    assert!(json(dir.path(), "analyze . --from 12s")["events"][0].is_null());
+}
+
 #[test]
 fn power_without_load_cannot_be_fitted() {
     let dir = folder_with_log();

@@ -3,13 +3,16 @@
 
 mod backstop;
 mod batches;
+mod demand;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
 mod fitted;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
+mod openadr;
 mod pacing;
 mod process;
 mod sensor_faults;
 mod serving;
 mod sweeping;
+mod vtn;

@@ -12,6 +12,7 @@ use wattgate_gate::{Dialect, Engine, GateConfig, GateError, parse_priority};
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
@@ -59,6 +60,8 @@ pub struct Args {
     pub limits: Limits,
     #[command(flatten)]
     pub caps: CapsArgs,
+    #[command(flatten)]
+    pub schedule: ScheduleArgs,
     #[command(flatten)]
     pub backstop: BackstopArgs,
     #[command(flatten)]

@@ -55,6 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     describe(&mut spec.manifest, &config, args);
     // First, since a pilot's stage can put the gate in shadow.
     args.blocks.attach(&mut spec, gate.traffic_reader())?;
+    args.schedule.attach(&mut spec)?;
     let caps = args.caps.attach(&mut spec)?;
     let backstop = args.backstop.attach(&mut spec, caps.steering())?;
     let session = Session::start(spec)?;

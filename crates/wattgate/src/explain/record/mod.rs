@@ -1,5 +1,6 @@
 //! Makes a trace of run records.
 
+mod changes;
 mod story;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use wattgate_control::meter::Basis;
 use wattgate_logs::{Clock, DeviceInfo, DeviceKey, ReadingKind, Side, Trace, TraceBuilder};
 use wattgate_record::{Record, RecordError, Rows, Sample};
 
+use self::changes::{Changes, Lane};
 use super::with_progress;
 
 /// A sensor that averages over this long or more cannot show a shorter window.
@@ -56,9 +58,10 @@ pub(super) fn load(mut records: Vec<Record>, only: &[String]) -> anyhow::Result<
         let alone = records.len() == 1;
         let mut loader =
             Loader { record, trace: &mut trace, offset_s, alone, tokens: None, meter: None };
+        let mut changes = Changes::new(budgets_of(record));
         let run = with_progress("reading", |progress| {
             loader.samples(&mut lanes, only, progress)?;
-            loader.story()
+            loader.story(&mut changes)
         })?;
         let tokens = loader.tokens;
         for other in record.other_meters() {
@@ -74,14 +77,10 @@ pub(super) fn load(mut records: Vec<Record>, only: &[String]) -> anyhow::Result<
             let trace = &mut trace;
             let mut loader = Loader { record: &other, trace, offset_s, alone, tokens: None, meter };
             loader.samples(&mut lanes, &[], &|_| {})?;
-            if let Some(scope) = other.manifest().scope().filter(|_| alone) {
-                let budgets = other.manifest().budgets.iter();
-                options.scoped_budgets.extend(budgets.map(|budget| (scope, *budget)));
-            }
         }
+        options.events.append(&mut changes.events);
         if alone {
-            options.budget_changes = story::budget_changes(&run.changes, &manifest.budgets);
-            options.budgets.clone_from(&manifest.budgets);
+            changes.budgets_into(&mut options);
             options.max_violations = manifest.max_violations;
             options.run = Some(run);
         } else {
@@ -89,6 +88,23 @@ pub(super) fn load(mut records: Vec<Record>, only: &[String]) -> anyhow::Result<
         }
     }
     Ok((trace.finish(), options))
+}
+
+/// Each other meter's manifest gives the places of its budgets, and the total's fill the rest.
+fn budgets_of(record: &Record) -> Vec<Lane> {
+    let (mut scoped, mut taken) = (Vec::new(), Vec::new());
+    for other in record.other_meters().flatten() {
+        let manifest = other.manifest();
+        let Some(scope) = manifest.scope() else { continue };
+        for (index, budget) in manifest.budgets.iter().enumerate() {
+            let place = manifest.settings().get("budget_places").and_then(|it| it[index].as_u64());
+            let place = place.map_or(usize::MAX - taken.len(), |place| place as usize);
+            taken.push(place);
+            scoped.push(Lane::new(place, Some(scope), *budget));
+        }
+    }
+    let own = record.manifest().budgets.iter().zip((0..).filter(|place| !taken.contains(place)));
+    own.map(|(budget, place)| Lane::new(place, None, *budget)).chain(scoped).collect()
 }
 
 /// A device of the trace, and how far its samples reach.

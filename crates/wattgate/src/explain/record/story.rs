@@ -2,37 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use wattgate_analysis::{Change, RunSummary};
-use wattgate_control::{Budget, Reason};
+use wattgate_control::Reason;
 use wattgate_record::{EventKind, RecordError};
 use wattgate_report::format::duration;
 
 use super::Loader;
-
-/// A setting that moves every second for a week stays under this.
-const MOST_CHANGES: usize = 1_000_000;
-
-/// The new budgets among a run's changes. A plain number is the first budget's watts.
-pub(super) fn budget_changes(changes: &[Change], budgets: &[Budget]) -> Vec<(f64, Budget)> {
-    let budget_in = |value: &Value| match value {
-        Value::String(text) => text.parse().ok(),
-        Value::Number(watts) => Some(Budget { watts: watts.as_f64()?, ..*budgets.first()? }),
-        other => serde_json::from_value(other.clone()).ok(),
-    };
-    let named = (changes.iter())
-        .filter(|change| matches!(change.name.as_str(), "budget" | "budgets" | "budget_w"));
-    let each = named.flat_map(|change| {
-        let values =
-            change.value.as_array().map_or(std::slice::from_ref(&change.value), Vec::as_slice);
-        values.iter().filter_map(budget_in).map(move |budget: Budget| (change.t_s, budget))
-    });
-    each.filter(|(_, budget)| budget.watts > 0.0).collect()
-}
+use super::changes::Changes;
 
 impl Loader<'_> {
     /// Reads the decisions and the events.
-    pub(super) fn story(&mut self) -> Result<RunSummary, RecordError> {
+    pub(super) fn story(&mut self, changes: &mut Changes) -> Result<RunSummary, RecordError> {
         let manifest = self.record.manifest();
         let mut run = RunSummary {
             dir: self.record.dir().display().to_string(),
@@ -43,7 +23,7 @@ impl Loader<'_> {
             ..RunSummary::default()
         };
         self.decisions(&mut run)?;
-        self.events(&mut run)?;
+        self.events(&mut run, changes)?;
         if !run.ended {
             self.warn("The record has no end: the run is still going, or was killed.");
         }
@@ -71,7 +51,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    fn events(&mut self, run: &mut RunSummary) -> Result<(), RecordError> {
+    fn events(&mut self, run: &mut RunSummary, changes: &mut Changes) -> Result<(), RecordError> {
         let mut alarms = BTreeMap::new();
         let (mut dropped_readings, mut dropped_rows) = (0_u64, 0_u64);
         let mut rows = self.record.events();
@@ -92,13 +72,20 @@ impl Loader<'_> {
                     (run.ended, run.exit_status) = (true, totals.exit_status);
                     (run.paused_s, run.pacing_gain) = (Some(totals.paused_s), totals.pacing_gain);
                 }
-                EventKind::Change { name, value } if run.changes.len() < MOST_CHANGES => {
-                    run.changes.push(Change { t_s: event.t_s + self.offset_s, name, value });
+                EventKind::Change { name, value } => {
+                    changes.take(Change { t_s: event.t_s + self.offset_s, name, value });
                 }
                 _ => {}
             }
         }
         self.note_damage(&rows, "events");
+        (run.changes, run.changes_left_out) =
+            (std::mem::take(&mut changes.listed), changes.left_out);
+        if changes.lost_a_window {
+            self.warn(
+                "The budgets had too many different windows, and the later ones are not checked.",
+            );
+        }
         run.changes.sort_by(|a, b| a.t_s.total_cmp(&b.t_s));
         for (name, (t_s, message)) in alarms {
             let message = message.trim_end_matches('.');
