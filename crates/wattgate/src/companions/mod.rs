@@ -4,3 +4,5 @@ pub mod backstop;
 pub mod blocks;
 pub mod caps;
 pub mod demand;
+pub mod memory;
+pub mod reload;

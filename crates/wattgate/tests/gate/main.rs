@@ -7,11 +7,16 @@ mod demand;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
 mod fitted;
+mod load;
+mod member;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
 mod openadr;
 mod pacing;
+mod pooled;
 mod process;
+mod reloading;
+mod resuming;
 mod sensor_faults;
 mod serving;
 mod sweeping;
