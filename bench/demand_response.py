@@ -1,0 +1,192 @@
+"""Benchmark a 25% cut by OpenADR through the real gate, with a mock server and a simulated engine.
+
+    python3 bench/demand_response.py [--wattgate PATH] [--out DIR]
+
+The queue always has a backlog, the ramps are the defaults, and the engine's own meter judges.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+from harness.clients import closed_loop
+from harness.meter import Trace, repeating
+from harness.servers import call, free_ports, serving
+
+BUDGET_W, LIMIT_W = 1200.0, 900.0
+IDLE_W, SEQUENCE_W, CLIENTS = 300.0, 15.0, 100
+WARM_UP_S, EVENT_S, AFTER_S = 30.0, 40.0, 40.0
+RAMP_OUT_W_PER_S = 0.01 * BUDGET_W
+TOKEN_S, STEP_S = 0.02, 0.05
+
+
+@dataclass(frozen=True)
+class Case:
+    notice_s: float
+    longest_request_s: float
+
+
+CASES = [Case(20, 3), Case(0, 3), Case(0, 12)]
+
+
+class Site(ThreadingHTTPServer):
+    """The engine and the utility's server in one."""
+
+    request_queue_size = 256
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.events: list[dict[str, Any]] = []
+        self.trace = Trace([time.monotonic()], [0.0])
+        self.running = 0
+        self._lock = threading.Lock()
+
+    def change_load(self, by: int) -> float:
+        """Returns the power from now on."""
+        with self._lock:
+            now_s, trace = time.monotonic(), self.trace
+            used_j = (IDLE_W + SEQUENCE_W * self.running) * (now_s - trace.times_s[-1])
+            trace.add(now_s, trace.energies_j[-1] + used_j)
+            self.running += by
+            return IDLE_W + SEQUENCE_W * self.running
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Site
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def do_GET(self) -> None:
+        self._reply(self.server.events if "skip=0" in self.path else [])
+
+    def do_POST(self) -> None:
+        tokens = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["max_tokens"]
+        self.server.change_load(1)
+        time.sleep(tokens * TOKEN_S)
+        self.server.change_load(-1)
+        self._reply({"choices": [{"text": ""}], "usage": {"completion_tokens": tokens}})
+
+    def _reply(self, value: Any) -> None:
+        body = json.dumps(value).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def cut(notice_s: float) -> dict[str, Any]:
+    start = datetime.fromtimestamp(time.time() + notice_s, UTC).isoformat()
+    signal = "IMPORT_CAPACITY_LIMIT"
+    return {
+        "id": "1",
+        "eventName": "evening peak",
+        "payloadDescriptors": [{"payloadType": signal, "units": "KW"}],
+        "intervalPeriod": {"start": start, "duration": f"PT{EVENT_S:g}S"},
+        "intervals": [{"id": 0, "payloads": [{"type": signal, "values": [LIMIT_W / 1e3]}]}],
+    }
+
+
+def drive(wattgate: str, case: Case, site: Site, folder: Path) -> float:
+    """Returns when the event started."""
+    schedule, meter = folder / "schedule.toml", folder / "meter"
+    schedule.write_text(f'format = 1\n[openadr]\nurl = "{site.url}"\npoll = "1s"\n')
+    os.mkfifo(meter)
+    listen, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
+    command = [wattgate, "gate", "--upstream", site.url, "--listen", listen, "--admin", admin]
+    command += ["--budget", f"{BUDGET_W:g}W", "--schedule", str(schedule)]
+    command += ["--sensor", f"cmd:cat {meter},stream,scope=board", "--out", str(folder / "run")]
+
+    def send(number: int) -> None:
+        tokens = random.Random(number).uniform(1 / 3, 1) * case.longest_request_s / TOKEN_S
+        call(f"http://{listen}/v1/completions", {"prompt": "", "max_tokens": round(tokens)})
+
+    with (
+        meter.open("r+b", buffering=0) as pipe,
+        repeating(lambda: print_power(site, pipe.fileno()), STEP_S),
+        serving(command, f"http://{admin}/status", folder / "gate.log"),
+        closed_loop(CLIENTS, send),
+    ):
+        time.sleep(WARM_UP_S + 2 * case.longest_request_s)
+        start_s = time.monotonic() + case.notice_s
+        site.events = [cut(case.notice_s)]
+        time.sleep(case.notice_s + EVENT_S + AFTER_S)
+    return start_s
+
+
+def print_power(site: Site, pipe: int) -> None:
+    os.write(pipe, f"{site.change_load(0)}\n".encode())
+
+
+def measure(wattgate: str, case: Case, folder: Path) -> tuple[str, bool]:
+    folder.mkdir(parents=True)
+    with Site() as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        start_s = drive(wattgate, case, site, folder)
+        site.shutdown()
+
+    def means_w(from_s: float, for_s: float) -> list[float]:
+        ends_s = (from_s + step * STEP_S for step in range(round(for_s / STEP_S)))
+        return [site.trace.mean_w(end_s - 1, end_s) for end_s in ends_s]
+
+    during, after = means_w(start_s, EVENT_S), means_w(start_s + EVENT_S, AFTER_S)
+    met = next((step for step, watts in enumerate(during) if watts <= LIMIT_W), len(during) - 1)
+    over = sum(watts > LIMIT_W for watts in during[met:]) / len(during[met:])
+    rebound_w = max(
+        watts - min(BUDGET_W, LIMIT_W + RAMP_OUT_W_PER_S * step * STEP_S)
+        for step, watts in enumerate(after)
+    )
+    analysis = subprocess.check_output([wattgate, "analyze", str(folder / "run"), "--json"])
+    (report,) = json.loads(analysis)["events"]
+    allowed_s = 0 if case.notice_s else 10 + case.longest_request_s
+    is_met = met * STEP_S <= allowed_s and over <= 0.01 and rebound_w <= 0
+    cells = [
+        f"{case.notice_s:g} s",
+        f"{case.longest_request_s:g} s",
+        f"{site.trace.mean_w(start_s - case.notice_s - 10, start_s - case.notice_s):.0f} W",
+        f"{met * STEP_S:.1f} s",
+        f"{100 * over:.1f}%",
+        f"{site.trace.mean_w(start_s, start_s + EVENT_S):.0f} W",
+        f"{report['delivered_w']:.0f} W",
+        f"{max(after):.0f} W",
+        f"{max(rebound_w, 0):.0f} W",
+        "met" if is_met else "MISSED",
+    ]
+    return f"| {' | '.join(cells)} |", is_met
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wattgate", default="target/release/wattgate")
+    parser.add_argument("--out", type=Path, help="keep the runs' records here")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(CASES)) as pool:
+        folders = [(args.out or Path(scratch)) / f"case-{n}" for n in range(len(CASES))]
+        results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders))
+    print(
+        "| Notice | Longest request | Before | Met after | Above it since | Delivered "
+        "| The report says | Peak afterwards | Rebound | Target |"
+    )
+    print("|---" * 10 + "|")
+    print("\n".join(row for row, _ in results))
+    sys.exit(0 if all(is_met for _, is_met in results) else 1)
+
+
+if __name__ == "__main__":
+    main()

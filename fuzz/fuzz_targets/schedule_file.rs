@@ -1,0 +1,24 @@
+//! Any bytes as a schedule, which must then be stored, previewed and followed.
+#![no_main]
+
+use jiff::{SignedDuration, Timestamp};
+use wattgate_demand::{Follower, Schedule};
+use wattgate_fuzz::{accepted, text_of};
+
+wattgate_fuzz::with_odd_numbers!();
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // These keys would have it open files and call servers.
+    let is_closed = |text: &str| !["file", "url", "\\"].iter().any(|word| text.contains(word));
+    let Some(text) = text_of(bytes).filter(|text| is_closed(text)) else { return };
+    let start = Timestamp::constant(1_806_192_000, 0);
+    let Some(schedule) = accepted(Schedule::parse(&text, ".".as_ref(), start)) else { return };
+    let hour = |count: i64| start + SignedDuration::from_hours(count);
+    schedule.preview(start..hour(6), Some(1000.0), false).unwrap();
+    let stored = serde_json::from_slice(&serde_json::to_vec(&schedule).unwrap()).unwrap();
+    let mut follower = Follower::start(stored, None).unwrap();
+    for count in 0..6 {
+        let step = follower.step(hour(count), 1000.0, Some(800.0));
+        assert!(step.ceiling_w.is_none_or(|watts| (1.0..1000.0).contains(&watts)), "{step:?}");
+    }
+});
