@@ -10,7 +10,7 @@ use wattgate_logs::rates::{self, RateKind, RateOptions};
 
 use crate::level::Level;
 use crate::schedule::zone_named;
-use crate::span::{Cause, Span, outside, overlap, timestamp};
+use crate::span::{Cause, Span, outside, timestamp};
 
 /// Over a year of prices that cross a step ten times a day.
 const MOST_RUNS: usize = 4000;
@@ -141,8 +141,7 @@ impl Series {
 
     pub(crate) fn spans(&self, within: &Range<f64>) -> Vec<Span> {
         let name = self.cause.name();
-        let runs = self.runs.iter().filter(|run| overlap(&(run.0..run.1), within));
-        let known = runs.filter_map(|run| {
+        let known = self.runs_in(within).filter_map(|run| {
             let step = self.step(run.2)?;
             Some(Span::new(run.0..run.1, step.level, self.cause, &format!("above {}", step.above)))
         });
@@ -153,8 +152,13 @@ impl Series {
         known.chain(missing).collect()
     }
 
+    fn runs_in(&self, within: &Range<f64>) -> impl Iterator<Item = &Run> {
+        let past = self.runs.partition_point(|run| run.1 <= within.start);
+        self.runs[past..].iter().take_while(|run| run.0 < within.end)
+    }
+
     fn holes(&self, within: &Range<f64>) -> Vec<Range<f64>> {
-        let holes = outside(within, self.runs.iter().map(|run| run.0..run.1));
+        let holes = outside(within, self.runs_in(within).map(|run| run.0..run.1));
         if self.source.is_some() { holes } else { Vec::new() }
     }
 

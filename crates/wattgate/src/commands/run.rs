@@ -12,13 +12,10 @@ use wattgate_host::{Journal, PaceError, ProcessPauser};
 use wattgate_live::{Control, Pausable, PauseError, Session};
 
 use crate::companions::caps::CapsArgs;
-<<<<<<< HEAD
 use crate::companions::demand::ScheduleArgs;
-=======
 use crate::companions::memory::{MemoryArgs, Subject};
 use crate::companions::reload::ReloadArgs;
 use crate::config::Configured;
->>>>>>> main
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
@@ -42,13 +39,11 @@ pub struct Args {
     #[command(flatten)]
     caps: CapsArgs,
     #[command(flatten)]
-<<<<<<< HEAD
     schedule: ScheduleArgs,
-=======
+    #[command(flatten)]
     reload: ReloadArgs,
     #[command(flatten)]
     memory: MemoryArgs,
->>>>>>> main
 }
 
 /// Finds what would stop a start, short of touching devices.

@@ -14,12 +14,9 @@ use super::upstreams::Upstream;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
-<<<<<<< HEAD
 use crate::companions::demand::ScheduleArgs;
-=======
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
->>>>>>> main
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
