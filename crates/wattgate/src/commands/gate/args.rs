@@ -14,6 +14,7 @@ use super::upstreams::Upstream;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
 use crate::control_args::ControlArgs;
@@ -67,6 +68,8 @@ pub struct Args {
     pub memory: MemoryArgs,
     #[command(flatten)]
     pub caps: CapsArgs,
+    #[command(flatten)]
+    pub schedule: ScheduleArgs,
     #[command(flatten)]
     pub backstop: BackstopArgs,
     #[command(flatten)]
