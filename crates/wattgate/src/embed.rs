@@ -13,6 +13,7 @@ use wattgate_host::sensor::CpuTarget;
 use wattgate_live::{Control, Spec};
 use wattgate_sim::{Scenario, Setup};
 
+use crate::admin_args::TokenArgs;
 pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
 use crate::companions::backstop::BackstopArgs;
@@ -65,6 +66,8 @@ pub struct LoopArgs {
     out: Option<PathBuf>,
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub admin: Option<SocketAddr>,
+    #[command(flatten)]
+    pub token: TokenArgs,
     #[command(flatten)]
     control: ControlArgs,
     #[command(flatten)]

@@ -20,5 +20,6 @@ mod replicas;
 mod resuming;
 mod sensor_faults;
 mod serving;
+mod steering;
 mod sweeping;
 mod vtn;

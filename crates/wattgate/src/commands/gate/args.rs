@@ -11,6 +11,7 @@ use wattgate_control::units::{QuantityError, parse_duration};
 use wattgate_gate::{Dialect, Engine, GateConfig, parse_priority};
 
 use super::upstreams::Upstream;
+use crate::admin_args::TokenArgs;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
@@ -30,9 +31,11 @@ pub struct Args {
     /// Where clients connect; a bare port means loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8100", value_parser = parse_address)]
     listen: SocketAddr,
-    /// Where /, /healthz, /status and /metrics are served
+    /// Where the dashboard, /healthz, /status and /metrics are served; beyond loopback it needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8101", value_parser = parse_address)]
     admin: SocketAddr,
+    #[command(flatten)]
+    pub token: TokenArgs,
     /// Folder for the run's record and report
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,

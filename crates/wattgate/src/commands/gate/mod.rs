@@ -38,6 +38,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let controller = args.control.controller(args.sensor.interval_s)?;
     let (mut spec, ties) = upstreams::open_sensors(&args.sensor, &upstreams)?;
     let mut gate = Gate::bind(config.clone())?;
+    gate.dashboard().attach(&mut spec, gate.admin_address(), args.token.read()?)?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
@@ -64,6 +65,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let session = Session::start(spec)?;
     let monitor = session.monitor();
     monitor.wait_for_proof(PROOF_HEAD_START_S);
+    gate.dashboard().steer_through(monitor.clone());
     gate.serve(move || monitor.status());
     announce(&gate, &config);
 
