@@ -3,6 +3,7 @@
 
 mod backstop;
 mod batches;
+mod demand;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
 mod fitted;
@@ -10,6 +11,7 @@ mod load;
 mod member;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
+mod openadr;
 mod pacing;
 mod pooled;
 mod process;
@@ -20,3 +22,4 @@ mod sensor_faults;
 mod serving;
 mod steering;
 mod sweeping;
+mod vtn;

@@ -15,6 +15,7 @@ use crate::admin_args::TokenArgs;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
 use crate::control_args::ControlArgs;
@@ -70,6 +71,8 @@ pub struct Args {
     pub memory: MemoryArgs,
     #[command(flatten)]
     pub caps: CapsArgs,
+    #[command(flatten)]
+    pub schedule: ScheduleArgs,
     #[command(flatten)]
     pub backstop: BackstopArgs,
     #[command(flatten)]
