@@ -19,8 +19,8 @@ LOWEST_CONTRAST = """() => {
   const light = (colour) => {
     canvas.fillStyle = colour;
     canvas.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data]
-      .map((it) => it / 255).map((it) => it <= 0.04045 ? it / 12.92 : ((it + 0.055) / 1.055) ** 2.4);
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((it) => it / 255)
+      .map((it) => it <= 0.04045 ? it / 12.92 : ((it + 0.055) / 1.055) ** 2.4);
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
   const behind = (node) => {
@@ -28,7 +28,8 @@ LOWEST_CONTRAST = """() => {
     return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
   };
   const hasText = (node) => [...node.childNodes].some((it) => it.nodeType === 3 && it.data.trim());
-  const nodes = [...document.querySelectorAll("main *")].filter((it) => it.offsetWidth && hasText(it));
+  const nodes = [...document.querySelectorAll("main *")]
+    .filter((it) => it.offsetWidth && hasText(it));
   const ratios = nodes.map((it) => light(getComputedStyle(it).color) / light(behind(it)));
   return Math.min(...ratios.map((it) => Math.max(it, 1 / it)));
 }"""

@@ -104,11 +104,6 @@ impl Wish {
         if status.alarms.iter().any(|alarm| alarm.name == "controller_failed") {
             return Err(conflict("the controller has failed, so nothing can be steered; restart"));
         }
-        if self.shadow.is_some() && status.more.contains_key("pilot") {
-            return Err(conflict(
-                "a pilot decides when this gate enforces; restart it without the pilot",
-            ));
-        }
         let budget = match &self.budget {
             Some(_) if status.budgets.is_empty() => return Err(conflict(SteerError::NoControl)),
             Some(text) => Some(pick(text, self.place, &in_force(status)).map_err(bad)?),
