@@ -54,7 +54,7 @@ fn the_command_steers_with_a_token_that_the_gate_made_and_each_change_is_recorde
     let file = stderr.split_once("the token in ").unwrap().1.lines().next().unwrap();
     assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
 
-    assert_refused(&steer("--budget 900W"), 2, "2kW@1s at place 1");
+    assert_refused(&steer("--budget 900W"), 2, "2000W@1s at place 1");
     assert_refused(&steer("--budget 0W --place 0"), 2, "0W");
     assert!(printed(steer("--budget 900W --place 0")).contains("budget set to 900W@2s"));
     assert_eq!(gate.status()["budgets"][0]["watts"], 900.0);
