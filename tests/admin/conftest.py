@@ -1,13 +1,15 @@
 import json
+import shutil
 import subprocess
 from contextlib import ExitStack
 from datetime import datetime, timezone
+from urllib.parse import urlencode
 
 import pytest
 
-from harness.servers import REPOSITORY, free_ports, serving
+from harness.servers import REPOSITORY, call, free_ports, serving
 
-from .stage import ODD_NAME, Gate, engine, tool, wait_for
+from .stage import ODD_NAME, PROMETHEUS, RULES, Gate, engine, tool, wait_for
 
 
 @pytest.fixture(scope="package")
@@ -56,3 +58,25 @@ def busy(wattgate, driver, tmp_path_factory):
         stack.enter_context(gate.loaded())
         wait_for("latencies", lambda: gate.status()["recent_latency"]["interactive"]["requests"])
         yield gate
+
+
+# It takes five seconds to begin scraping, which pass while the browser's tests run.
+@pytest.fixture(scope="package", autouse=True)
+def prometheus(busy, tmp_path_factory):
+    """Asks a Prometheus that has the shipped configuration, made quicker, and scrapes the gate."""
+    if not PROMETHEUS:
+        yield None
+        return
+    folder = tmp_path_factory.mktemp("prometheus")
+    config = (RULES / "prometheus.yml").read_text().replace("127.0.0.1:8101", busy.admin)
+    (folder / "prometheus.yml").write_text(config.replace("15s", "500ms"))
+    shutil.copy(RULES / "alerts.yml", folder)
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    command = [PROMETHEUS, f"--config.file={folder}/prometheus.yml"]
+    command += [f"--storage.tsdb.path={folder}/data", f"--web.listen-address={address}"]
+
+    def ask(route, **query):
+        return call(f"http://{address}/api/v1/{route}?{urlencode(query)}")["data"]
+
+    with serving(command, f"http://{address}/-/ready", folder / "prometheus.log"):
+        yield ask

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness.servers import OPENER, REPOSITORY, call, free_ports, serving
 
+RULES = REPOSITORY / "deploy/prometheus"
 ODD_NAME = '<img src=x onerror=alert(1)>"\\'
 
 
@@ -25,6 +26,9 @@ def wait_for(what, find):
 def tool(name, folder):
     """From scripts/setup's cache, or else from PATH."""
     return shutil.which(name, path=REPOSITORY / ".cache" / folder) or shutil.which(name)
+
+
+PROMETHEUS, PROMTOOL = (tool(name, "prometheus/usr/bin") for name in ["prometheus", "promtool"])
 
 
 class Engine(BaseHTTPRequestHandler):

@@ -2,19 +2,15 @@
 
 import json
 import re
-import shutil
 import subprocess
-from urllib.parse import urlencode
 
 import pytest
 
-from harness.servers import OPENER, REPOSITORY, call, free_ports, serving
+from harness.servers import OPENER, REPOSITORY
 
-from .stage import ODD_NAME, Gate, engine, tool, wait_for
+from .stage import ODD_NAME, PROMETHEUS, PROMTOOL, RULES, Gate, engine, wait_for
 
-RULES = REPOSITORY / "deploy/prometheus"
 GRAFANA = json.loads((REPOSITORY / "deploy/grafana/wattgate.json").read_text())
-PROMETHEUS, PROMTOOL = (tool(name, "prometheus/usr/bin") for name in ["prometheus", "promtool"])
 
 pytestmark = pytest.mark.skipif(not (PROMETHEUS and PROMTOOL), reason="Prometheus is missing")
 
@@ -23,22 +19,6 @@ def checked_metrics(gate):
     text = OPENER.open(f"{gate.url}/metrics").read()
     subprocess.run([PROMTOOL, "check", "metrics"], input=text, check=True)
     return text.decode()
-
-
-@pytest.fixture(scope="module")
-def prometheus(busy, tmp_path_factory):
-    """With the configuration that is shipped, made quicker and pointed at the gate."""
-    folder = tmp_path_factory.mktemp("prometheus")
-    config = (RULES / "prometheus.yml").read_text().replace("127.0.0.1:8101", busy.admin)
-    (folder / "prometheus.yml").write_text(config.replace("15s", "500ms"))
-    shutil.copy(RULES / "alerts.yml", folder)
-    address = f"127.0.0.1:{free_ports(1)[0]}"
-    command = [PROMETHEUS, f"--config.file={folder}/prometheus.yml"]
-    command += [f"--storage.tsdb.path={folder}/data", f"--web.listen-address={address}"]
-    with serving(command, f"http://{address}/-/ready", folder / "prometheus.log"):
-        yield lambda route, **query: call(f"http://{address}/api/v1/{route}?{urlencode(query)}")[
-            "data"
-        ]
 
 
 def test_the_alert_rules_pass_their_unit_tests_and_each_has_one_that_fires():
