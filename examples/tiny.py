@@ -1,8 +1,12 @@
 """A model and a task small enough for a CPU, so that the examples need no download."""
 
+import os
 import string
 import tempfile
 from typing import Any
+
+# TRL would report each trainer to its makers. The setting is read when its libraries load.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import torch
 from datasets import Dataset

@@ -15,7 +15,7 @@ import tiny
 import torch
 from transformers import AutoTokenizer, PrinterCallback, TrainerCallback
 
-__all__ = ["CPU", "SMOLLM2", "Steps", "show", "smollm2", "tiny", "weights"]
+__all__ = ["CPU", "SMOLLM2", "Steps", "show", "smollm2", "tiny", "torch", "weights"]
 
 CPU: dict[str, Any] = {"sensor": "cpu", "watts_per_core": "10W"}
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,6 +1,8 @@
 """Points at which a PyTorch model can be paused."""
 
 import itertools
+import math
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,6 +16,8 @@ __all__ = ["paced_layers"]
 
 # Low numbers are left to the caller's own `pace` calls. Each layer has three.
 _sites = itertools.count(1 << 16, 3)
+# A first pause can wait for the end of a pass this short.
+_SHORT_PASS_S = 0.2
 
 
 @contextmanager
@@ -64,18 +68,28 @@ class _Hook:
 
 
 class _Switch(_Hook):
-    """Takes the layers' points away from decode steps while no budget presses.
+    """Takes the layers' points away while no budget presses.
 
-    A pass that learns always has them, since its backward pass could not be reached later.
+    A long pass that learns keeps them, since its backward pass could not be reached later.
     """
 
     def __init__(self, session: Session, points: list[tuple[Any, "_Point"]]) -> None:
         self._session, self._points, self._site = session, points, next(_sites)
         self._handles: list[Any] = []
+        self._learning_since_s: float | None = None
+        self._learning_took_s = math.inf
 
     def __call__(self, module: Any, inputs: tuple[Any, ...]) -> None:
-        if not torch.compiler.is_compiling():
-            self.turn(self._session.pace(self._site) or torch.is_grad_enabled())
+        if torch.compiler.is_compiling():
+            return
+        if (since_s := self._learning_since_s) is not None:
+            self._learning_took_s, self._learning_since_s = time.monotonic() - since_s, None
+        on = self._session.pace(self._site)
+        if torch.is_grad_enabled():
+            on |= self._learning_took_s > _SHORT_PASS_S
+            self._learning_since_s = time.monotonic()
+        if on or self._handles:
+            self.turn(on)
 
     def turn(self, on: bool) -> None:
         if on and not self._handles:

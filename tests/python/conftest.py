@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ REPOSITORY = Path(__file__).parents[2]
 
 # TRL would report each trainer to its makers.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Where bytecode is turned off, each process would compile transformers again, which takes seconds.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture(autouse=True)

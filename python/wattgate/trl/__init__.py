@@ -45,6 +45,7 @@ def attach(
     _support.check(trainer)
     world = World(distributed=True)
     sampling = Sampling(trainer, world, group_size, temperature, top_k)
+    sampling.warn_of_idle_knobs(policy)
     limit_is_named = "max_concurrency" in options or str(policy).startswith("static:")
     if split is None and (limit_is_named or not pace):
         split = True

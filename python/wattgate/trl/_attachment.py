@@ -2,6 +2,7 @@
 
 import gc
 import json
+import operator
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -160,8 +161,8 @@ class Attachment:
         rewards = calculate(*args, **kwargs)
         with self._faults.contained("reading the rewards"):
             if self._trainer.model.training:
-                weighted = rewards * self._trainer.reward_weights.to(rewards.device)
-                self.session.report(quality=weighted.nansum(dim=1).mean().item())
+                sums, weights = rewards.nansum(0).tolist(), self._trainer.reward_weights.tolist()
+                self.session.report(quality=sum(map(operator.mul, sums, weights)) / len(rewards))
         return rewards
 
     def _save(self) -> None:

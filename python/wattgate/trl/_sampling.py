@@ -4,6 +4,7 @@ They move only as a batch of rollouts begins, and the batch is then scored and t
 would be by a trainer that was set up with those values.
 """
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ import trl
 from .._faults import Faults
 from .._native import Error
 from .._ranks import World
-from .._session import Session
+from .._session import Session, log
 from ._patches import wrap
 
 Method = Callable[..., Any]
@@ -51,14 +52,29 @@ class Sampling:
             raise Error(
                 f"{name}= takes (least, most), above zero and around the trainer's own {usual}"
             )
-        if name == "group_size" and (asked[0] < 2 or asked[1] > usual):
+        if name == "group_size" and asked[0] < 2:
+            raise Error("group_size= must start at 2 or more: one completion has no advantage")
+        if name == "group_size" and asked[1] > usual and getattr(trainer, "environments", None):
             raise Error(
-                f"group_size= must lie from 2 to the trainer's own {usual}: one completion has no "
-                "advantage, and a larger batch might not fit in memory"
+                f"group_size= must end at the trainer's own {usual}: this TRL has made one "
+                "environment for each row"
             )
         if name in (trainer.args.generation_kwargs or {}):
             raise Error(f"{name} is fixed by generation_kwargs; set it in GRPOConfig itself")
         return asked[0], usual, asked[1]
+
+    def warn_of_idle_knobs(self, policy: str | None) -> None:
+        """An opt-in that cannot act must not pass for one that does."""
+        if policy == "random" or str(policy).startswith("ppo") or self._world.rank:
+            return
+        can_grow = {name for name, (_, usual, most) in self.bounds.items() if most > usual}
+        moved = can_grow & {"group_size"} if policy in (None, "auto") else set()
+        if idle := [f"{name}=" for name in self.bounds if name not in moved]:
+            log.warning(
+                "wattgate: %s will not move under this policy. 'auto' only raises the group size, "
+                "up to half as large again; policy='ppo' moves all three both ways",
+                " and ".join(idle),
+            )
 
     def hook(self, hooks: ExitStack, session: Session, faults: Faults) -> None:
         if self.bounds:
@@ -95,7 +111,7 @@ class Sampling:
                         self._session.record_change(name, value)
             self._sample_with(chosen)
             if chosen.get("group_size") != self._usual.get("group_size"):
-                inputs = self._thin(inputs, chosen["group_size"])
+                inputs = self._resize(inputs, chosen["group_size"])
         return generate(inputs, *args, **kwargs)
 
     def _agree(self, rows: int) -> dict[str, Any]:
@@ -116,15 +132,21 @@ class Sampling:
         usual: int = self._usual["group_size"]
         prompts, odd_rows = divmod(rows * self._world.size, usual)
         batches = self._world.size * self._trainer.args.steps_per_generation
-        fitting = (size for size in range(wish, usual) if prompts * size % batches == 0)
+        sizes = range(wish, usual, 1 if wish < usual else -1)
+        fitting = (size for size in sizes if prompts * size % batches == 0)
         return usual if odd_rows else next(fitting, usual)
 
-    def _thin(self, inputs: list[Any], size: int) -> list[Any]:
-        """Keeps the first `size` rows of each group. A group may lie across ranks."""
+    def _resize(self, inputs: list[Any], size: int) -> list[Any]:
+        """Gives each group `size` rows, which all hold one prompt. A group may lie across ranks."""
         trainer, world, usual = self._trainer, self._world, self._usual["group_size"]
         spans_ranks = len(inputs) % usual != 0
         rows = [row for part in world.gather(inputs) for row in part] if spans_ranks else inputs
-        kept = [row for place, row in enumerate(rows) if place % usual < size]
+        # TRL may write into a row, so no two are one object.
+        kept = [
+            rows[first + place] if place < usual else copy.deepcopy(rows[first])
+            for first in range(0, len(rows), usual)
+            for place in range(size)
+        ]
         if spans_ranks:
             share = len(kept) // world.size
             kept = kept[world.rank * share : (world.rank + 1) * share]
