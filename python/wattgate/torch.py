@@ -16,7 +16,7 @@ __all__ = ["paced_layers"]
 
 # Low numbers are left to the caller's own `pace` calls. Each layer has three.
 _sites = itertools.count(1 << 16, 3)
-# A first pause can wait for the end of a pass this short.
+# A first pause can wait for the end of a pass this short. It is CPU time: a wait for a GPU spins.
 _SHORT_PASS_S = 0.2
 
 
@@ -83,11 +83,11 @@ class _Switch(_Hook):
         if torch.compiler.is_compiling():
             return
         if (since_s := self._learning_since_s) is not None:
-            self._learning_took_s, self._learning_since_s = time.monotonic() - since_s, None
+            self._learning_took_s, self._learning_since_s = time.process_time() - since_s, None
         on = self._session.pace(self._site)
         if torch.is_grad_enabled():
             on |= self._learning_took_s > _SHORT_PASS_S
-            self._learning_since_s = time.monotonic()
+            self._learning_since_s = time.process_time()
         if on or self._handles:
             self.turn(on)
 

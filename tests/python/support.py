@@ -28,21 +28,30 @@ def spin(cpu_s):
         pass
 
 
-def tight(window_s):
-    """A budget of about a third of what one thread can draw on this machine just now."""
+def tight_w():
+    """About a third of what one thread can draw on this machine just now.
+
+    It stays within reach of the lowest duty, should the other load end.
+    """
     began_s = time.monotonic()
     spin(0.2)
-    return f"{max(1.0, 0.35 * 10 * 0.2 / (time.monotonic() - began_s)):.2f}W@{window_s}s"
+    return round(max(2.0, 0.35 * 10 * 0.2 / (time.monotonic() - began_s)), 2)
+
+
+def tight(window_s):
+    return f"{tight_w()}W@{window_s}s"
 
 
 def assert_held(analysis):
-    """A run of seconds has too few windows for a share of 1%, so the peak is judged too."""
-    assert analysis["budgets"][0]["violation_share"] <= 0.1, analysis["finding"]
+    """By the product's own definition, over a run of at least two windows."""
     assert_paced(analysis, most_peak=1.1)
+    (budget,) = analysis["budgets"]
+    assert budget["violation_share"] <= 0.01, analysis["finding"]
+    assert analysis["duration_s"] >= 2 * budget["window_s"]
 
 
-def assert_paced(analysis, most_peak=1.3):
-    """For a run too short for the margin to be learnt. Unpaced, it would draw three budgets."""
+def assert_paced(analysis, most_peak=1.2):
+    """For a run with too few windows to have a share. Unpaced, it would draw three budgets."""
     (budget,) = analysis["budgets"]
     assert budget["peak_w"] <= most_peak * budget["watts"], analysis["finding"]
     assert analysis["run"]["paused_s"] > 0

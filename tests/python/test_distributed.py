@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import assert_paced
+from support import assert_held
 
 import wattgate
 
@@ -22,7 +22,7 @@ def test_two_ranks_under_torchrun_are_one_job(fake_gpus):
     first, second = (json.loads(Path(f"rank{rank}.json").read_text()) for rank in (0, 1))
 
     analysis = wattgate.analyze("paced")
-    assert_paced(analysis)
+    assert_held(analysis)
     assert [device["id"] for device in analysis["devices"]] == ["cpu", "rank1/cpu"]
     assert {"rollout", "update"} <= {phase["name"] for phase in analysis["phases"]}
     assert analysis["tokens"] == first["paced"]["tokens"]

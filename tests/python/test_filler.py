@@ -88,6 +88,14 @@ def test_it_asks_for_more_when_the_work_gets_less_time_than_it_asked_for():
     assert device.run(3, granted=0.8)[-1] == pytest.approx(480, rel=0.02)
 
 
+def test_an_uneven_share_of_the_device_is_met_with_headroom():
+    device, _ = risen()
+    totals_w = [device.run(STEP_S, granted=device.noise.gauss(1, 0.1))[0] for _ in range(400)]
+    assert sum(watts >= 0.95 * 480 for watts in totals_w) > 0.93 * len(totals_w)
+    assert sum(totals_w) / len(totals_w) < 1.2 * 480
+    assert device.run(10)[-1] == pytest.approx(480, rel=0.02)
+
+
 def test_it_never_fills_blind():
     device, _ = risen()
     device.governor.step(device.now_s + STEP_S, None, device.governor.duty)

@@ -73,11 +73,10 @@ def test_the_wheels_watchdog_resumes_a_job_when_the_command_is_killed():
         ("grpo.py", "rollout: "),
     ],
 )
-def test_examples_run(example, says):
-    done = subprocess.run(
-        [sys.executable, REPOSITORY / "examples" / example], capture_output=True, text=True
-    )
-    assert done.returncode == 0 and says in done.stdout, done.stderr
+def test_examples_run(example, says, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(REPOSITORY / "examples")
+    runpy.run_path(str(REPOSITORY / "examples" / example), run_name="__main__")
+    assert says in capsys.readouterr().out
 
 
 class Executor:

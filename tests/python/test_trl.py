@@ -26,7 +26,7 @@ def choose(monkeypatch, knobs):
 
 
 def test_the_budget_holds_in_rollout_and_update_and_the_weights_are_bit_identical():
-    settings = {"max_steps": 20, "logging_steps": 5, "gradient_checkpointing": True}
+    settings = {"max_steps": 30, "logging_steps": 5, "gradient_checkpointing": True}
     free = trained(**settings)
     trainer = tiny.trainer(**settings)
     untrained = weights(trainer)
@@ -38,7 +38,7 @@ def test_the_budget_holds_in_rollout_and_update_and_the_weights_are_bit_identica
     assert_held(analysis)
     phases = {it["name"]: it for it in analysis["phases"]}
     for name in ("rollout", "update"):
-        assert phases[name]["stretches"] == 20 and phases[name]["mean_w"] < 5
+        assert phases[name]["stretches"] == 30 and phases[name]["mean_w"] < 5
     logged = [row for row in trainer.state.log_history if "loss" in row]
     assert analysis["tokens"] == round(sum(5 * 16 * it["completions/mean_length"] for it in logged))
     assert logged[-1]["power/tokens"] == analysis["tokens"]
@@ -69,6 +69,35 @@ def test_moved_knobs_train_as_a_trainer_that_was_set_up_with_them(monkeypatch):
     assert torch.equal(weights(trainer), expected)
     assert changes("run") == [("group_size", 2), ("temperature", 0.6), ("top_k", 5)]
     assert (trainer.num_generations, trainer.temperature, trainer.top_k) == (4, 1.0, 20)
+
+
+def test_larger_groups_train_as_a_trainer_that_was_set_up_with_them(monkeypatch):
+    expected = trained(max_steps=2, num_generations=6, per_device_train_batch_size=24)
+    trainer = tiny.trainer(max_steps=2)
+    choose(monkeypatch, lambda: {"group_size": 6})
+    wattgate.trl.attach(trainer, group_size=(4, 8), **SLACK)
+    trainer.train()
+    assert torch.equal(weights(trainer), expected)
+
+
+def test_auto_raises_the_group_size_and_says_which_knobs_it_leaves(caplog):
+    class StopAtSix(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop = sizes[-1] == 24
+
+    def vowels(completions, **_):
+        sizes.append(len(completions))
+        # The controller must see the rollout end.
+        time.sleep(0.15)
+        return tiny.vowels(completions)
+
+    trainer, sizes = tiny.trainer(), []
+    trainer.reward_funcs[0] = vowels
+    trainer.add_callback(StopAtSix())
+    wattgate.trl.attach(trainer, out="run", group_size=(2, 8), temperature=(0.5, 1.0), **SLACK)
+    trainer.train()
+    assert (sizes[0], changes("run")[-1]) == (16, ("group_size", 6))
+    assert "wattgate: temperature= will not move" in caplog.text
 
 
 def test_a_group_size_that_would_drop_rows_is_rounded_up(monkeypatch):
@@ -158,10 +187,10 @@ def test_an_unsupported_version_is_refused_naming_those_that_work(monkeypatch, v
 
 
 @pytest.mark.parametrize(
-    "bounds", [{"group_size": (1, 4)}, {"group_size": (2, 8)}, {"top_k": (5, 20)}]
+    "bounds", [{"group_size": (1, 4)}, {"group_size": (6, 8)}, {"top_k": (5, 20)}]
 )
 def test_bounds_that_cannot_be_kept_are_refused(bounds):
-    with pytest.raises(wattgate.Error, match="trainer's own"):
+    with pytest.raises(wattgate.Error, match=r"trainer's own|no advantage"):
         wattgate.trl.attach(tiny.trainer(), **bounds, **SLACK)
 
 

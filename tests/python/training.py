@@ -1,6 +1,7 @@
 """What the tests of single and of distributed training share."""
 
 import functools
+import gc
 import sys
 from pathlib import Path
 
@@ -10,12 +11,15 @@ sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import tiny
 
 torch.set_num_threads(1)
+# Every trainer asks for full collections, which would walk all that was imported.
+gc.freeze()
 
 
 def weights(trainer):
     return torch.cat([it.detach().flatten() for it in trainer.model.parameters()])
 
 
+@functools.cache
 def trained(**settings):
     trainer = tiny.trainer(**settings)
     trainer.train()

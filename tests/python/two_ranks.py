@@ -14,11 +14,12 @@ import wattgate.trl
 from training import tiny, trained, weights, with_noise_fixed_per_row
 
 RANK = int(os.environ["RANK"])
+STEPS = 20
 
 
 def slowed(trainer):
     def dawdle(completions, **_):
-        time.sleep(0.2 * RANK)
+        time.sleep(0.05 * RANK)
         return tiny.vowels(completions)
 
     trainer.reward_funcs[0] = dawdle
@@ -26,12 +27,12 @@ def slowed(trainer):
 
 
 def paced():
-    free, trainer = trained(max_steps=10), slowed(tiny.trainer(max_steps=10, logging_steps=10))
-    attachment = wattgate.trl.attach(trainer, budget="4W@3s", out="paced", **CPU)
+    free, trainer = trained(max_steps=STEPS), tiny.trainer(max_steps=STEPS, logging_steps=STEPS)
+    attachment = wattgate.trl.attach(slowed(trainer), budget="3.5W@4s", out="paced", **CPU)
     trainer.train()
     return {
         "is_identical": torch.equal(weights(trainer), free),
-        "tokens": round(10 * 32 * trainer.state.log_history[0]["completions/mean_length"]),
+        "tokens": round(STEPS * 32 * trainer.state.log_history[0]["completions/mean_length"]),
         "summary": attachment.session.summary,
     }
 

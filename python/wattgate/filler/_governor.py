@@ -12,6 +12,12 @@ _LEAST_TELLING_SHARE = 0.03
 _NEAR = 0.97
 # How far the duty may run ahead of the share that the work really gets.
 _MOST_LEAD = 0.25
+# A floor is a least value, so the aim stands above it by this many usual errors, up to a share.
+_HEADROOM_ERRORS, _MOST_HEADROOM = 2.0, 0.25
+# Errors under this share of the floor need no headroom.
+_SLIGHT = 0.01
+# Chasing an error of the usual size would only add to the next one.
+_NOISE_ERRORS, _NOISE_GAIN = 2.5, 0.3
 
 
 class Governor:
@@ -33,6 +39,7 @@ class Governor:
         self._is_alone = is_alone
         self._is_learning = True
         self._unfilled_w = 0.0
+        self._usual_error_w = _SLIGHT * floor_w
         self._now_s = self._ran_s = 0.0
 
     @property
@@ -52,6 +59,7 @@ class Governor:
             return
         if power_w is not None:
             self._learn(power_w, share)
+            self._note_error(self._aim_w() - power_w)
         most_w = math.inf if power_w is None else max(power_w - self.idle_w, 0.0)
         self.burned_j += min(share * self.work_w, most_w) * elapsed_s
         if self.is_ending or now_s - self._ran_s > self._stop_delay_s:
@@ -64,12 +72,23 @@ class Governor:
                 level_w = max(level_w, power_w)
         self.level_w = min(level_w, self.floor_w)
         # Blind, it could only add to whatever the job draws.
-        self.duty = 0.0 if power_w is None else self._duty(self.level_w - power_w, share)
+        self.duty = 0.0 if power_w is None else self._duty(self._aim_w() - power_w, share)
 
     def expect_idle(self) -> None:
         """The job says that it has paused, before any reading can."""
         if self.level_w is not None and not self._is_learning:
-            self.duty = min(max((self.level_w - self.idle_w) / self.work_w, 0.0), 1.0)
+            self.duty = min(max((self._aim_w() - self.idle_w) / self.work_w, 0.0), 1.0)
+
+    def _aim_w(self) -> float:
+        headroom = _HEADROOM_ERRORS * (self._usual_error_w / self.floor_w - _SLIGHT)
+        return (self.level_w or 0.0) * (1 + min(headroom, _MOST_HEADROOM))
+
+    def _note_error(self, error_w: float) -> None:
+        """It follows the median, which the job's own starts and stops hardly move."""
+        if self.has_risen and self.duty > 0:
+            usual_w = self._usual_error_w * (1.2 if abs(error_w) > self._usual_error_w else 1 / 1.2)
+            least_w, most_w = _SLIGHT * self.floor_w, _MOST_HEADROOM * self.floor_w
+            self._usual_error_w = min(max(usual_w, least_w), most_w)
 
     def _learn(self, power_w: float, share: float) -> None:
         if share == 0:
@@ -94,6 +113,8 @@ class Governor:
         if self.level_w is None or self.level_w <= self.idle_w:
             return 0.0
         change = shortfall_w / self.work_w
+        if self.has_risen and abs(shortfall_w) < _NOISE_ERRORS * self._usual_error_w:
+            return min(max(self.duty + _NOISE_GAIN * change, 0.0), share + 2 * _MOST_LEAD, 1.0)
         if change > 0:
             change = min(change * _RISING_GAIN, _PROBING_STEP if self._is_learning else 1.0)
         asked = min(max(self.duty, share), share + _MOST_LEAD)

@@ -15,6 +15,8 @@ _GPU_SIZE, _CPU_SIZE = 4096, 128
 # A slice that takes this many times as long as usual has shared the device with the job.
 _CROWDED = 2.5
 _STAND_BACK_S = 0.02
+# A late wake-up is made good, up to this much of it.
+_LONGEST_ARREARS_S = 0.1
 
 
 def load_torch() -> Any:
@@ -51,7 +53,7 @@ class Matrices:
             )
         self._repeats = 1
         self._repeats = max(round(_SLICE_S / min(self._timed_s() for _ in range(8))), 1)
-        self.usual_s = min(self._timed_s() for _ in range(3))
+        self._usual_s = min(self._timed_s() for _ in range(3))
 
     @contextmanager
     def _own_stream(self) -> Iterator[None]:
@@ -66,6 +68,10 @@ class Matrices:
         started_s = time.perf_counter()
         self()
         return time.perf_counter() - started_s
+
+    def is_crowded(self, took_s: float) -> bool:
+        """On a CPU a slow call tells only of other programs, and the kernel shares the cores."""
+        return self._stream is not None and took_s > _CROWDED * self._usual_s
 
     def __call__(self) -> None:
         with self._own_stream():
@@ -82,7 +88,12 @@ class Worker:
         self.failure: BaseException | None = None
         self._work, self._is_meek = work, is_meek
         self._duty, self._holds, self._is_over = 0.0, 0, False
+        # The time for which it may work before it must rest.
+        self._credit_s, self._accrued_s, self._resting_until_s = 0.0, time.monotonic(), 0.0
+        self._is_calling = False
         self._since_s: float | None = None
+        # A call that waits for a core draws nothing meanwhile.
+        self._counts_cpu_time = isinstance(work, Matrices) and work.device.type == "cpu"
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="wattgate-filler", daemon=True)
         self._thread.start()
@@ -94,6 +105,7 @@ class Worker:
 
     def set_duty(self, duty: float) -> None:
         with self._changed:
+            self._accrue()
             self._duty = duty
             self._changed.notify_all()
 
@@ -101,14 +113,16 @@ class Worker:
     def held(self) -> Iterator[None]:
         """No call runs inside the block."""
         with self._changed:
+            self._accrue()
             self._holds += 1
         try:
             if threading.current_thread() is not self._thread:
                 with self._changed:
-                    self._changed.wait_for(lambda: self._since_s is None)
+                    self._changed.wait_for(lambda: not self._is_calling)
             yield
         finally:
             with self._changed:
+                self._accrue()
                 self._holds -= 1
                 self._changed.notify_all()
 
@@ -123,30 +137,43 @@ class Worker:
         if self._is_meek:
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-        ended_s, took_s, owed_s, least_rest_s = 0.0, 0.0, 0.0, 0.0
-        while True:
-            with self._changed:
-                while not self._is_over:
-                    if self._duty <= 0 or self._holds:
-                        self._changed.wait()
-                        continue
-                    rest_s = max(took_s * (1 / self._duty - 1) - owed_s, least_rest_s)
-                    if (left_s := ended_s + rest_s - time.monotonic()) <= 0:
-                        # A late wake-up is made good by the next rest.
-                        owed_s = min(-left_s, _SLICE_S)
-                        break
-                    self._changed.wait(min(left_s, 1.0))
-                if self._is_over:
-                    return
-                self._since_s = started_s = time.monotonic()
+        clock = time.thread_time if self._counts_cpu_time else time.monotonic
+        while self._await_turn():
+            began_s = clock()
             try:
                 self._work()
             except BaseException as error:
                 self.failure, self._is_over = error, True
+            took_s = clock() - began_s
             with self._changed:
-                ended_s = time.monotonic()
-                took_s = ended_s - started_s
-                self.busy_s, self.calls, self._since_s = self.busy_s + took_s, self.calls + 1, None
+                self._accrue()
+                self.busy_s, self.calls = self.busy_s + took_s, self.calls + 1
+                self._credit_s -= took_s
+                self._is_calling, self._since_s = False, None
+                if isinstance(self._work, Matrices) and self._work.is_crowded(took_s):
+                    self._resting_until_s = time.monotonic() + _STAND_BACK_S
                 self._changed.notify_all()
-            is_crowded = isinstance(self._work, Matrices) and took_s > _CROWDED * self._work.usual_s
-            least_rest_s = _STAND_BACK_S if is_crowded else 0.0
+
+    def _accrue(self) -> None:
+        """Call it before the duty or a hold changes."""
+        then_s, self._accrued_s = self._accrued_s, time.monotonic()
+        duty = 0.0 if self._holds else self._duty
+        self._credit_s += duty * (self._accrued_s - then_s)
+        if not self._is_calling:
+            self._credit_s = min(self._credit_s, duty * _LONGEST_ARREARS_S)
+
+    def _await_turn(self) -> bool:
+        """False at the end."""
+        with self._changed:
+            while not self._is_over:
+                self._accrue()
+                if self._duty <= 0 or self._holds:
+                    self._changed.wait()
+                    continue
+                left_s = max(-self._credit_s / self._duty, self._resting_until_s - self._accrued_s)
+                if left_s <= 0:
+                    self._is_calling = True
+                    self._since_s = None if self._counts_cpu_time else self._accrued_s
+                    return True
+                self._changed.wait(min(left_s, 1.0))
+        return False
