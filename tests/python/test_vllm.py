@@ -153,7 +153,7 @@ class Engine:
 
     def generate(self, prompts, sampling_params, use_tqdm):
         self.requests.append(len(prompts))
-        for _ in range(20):
+        for _ in range(6):
             self.llm_engine.step()
         return [self.output(prompt["prompt_token_ids"]) for prompt in prompts]
 
