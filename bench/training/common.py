@@ -1,6 +1,5 @@
 """What the training benchmarks share. They run in an environment with TRL and the wheel."""
 
-import json
 import os
 import sys
 import time
@@ -15,7 +14,7 @@ import tiny
 import torch
 from transformers import AutoTokenizer, PrinterCallback, TrainerCallback
 
-__all__ = ["CPU", "SMOLLM2", "Steps", "show", "smollm2", "tiny", "torch", "weights"]
+__all__ = ["CPU", "SMOLLM2", "Steps", "smollm2", "tiny", "torch", "weights"]
 
 CPU: dict[str, Any] = {"sensor": "cpu", "watts_per_core": "10W"}
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,7 +53,3 @@ def smollm2(steps: int) -> Any:
 
 def weights(trainer: Any) -> Any:
     return torch.cat([it.detach().flatten() for it in trainer.model.parameters()])
-
-
-def show(result: dict[str, Any]) -> None:
-    print(json.dumps(result, indent=2))

@@ -44,7 +44,11 @@ class Knobs:
 class Session:
     """Reads power and holds `budget` from now until `close`. Without a budget it only measures.
 
-    Every sensor, control and cap flag of the `wattgate` command is a keyword, and so is `admin`.
+    `schedule` names a file that lowers the budget at times. `fleet` is a pool, "URL/NAME", which
+    grants the `member` a budget of at least `floor`; `budget` may then be left out. `admin` serves
+    the admin routes, and changes through them need the token in `admin_token_file`. Every other
+    sensor, control, cap and pool flag of the `wattgate` command is a keyword too.
+
     `group_size`, `temperature` and `top_k` take (least, usual, most); the caller applies them from
     `knobs`. With `distributed=True`, every rank of torch.distributed must make the same call.
 
@@ -58,6 +62,12 @@ class Session:
         out: str | os.PathLike[str] | None = None,
         sensor: str | Sequence[str] | None = None,
         policy: str | None = None,
+        schedule: str | os.PathLike[str] | None = None,
+        fleet: str | None = None,
+        floor: str | None = None,
+        member: str | None = None,
+        admin: str | int | None = None,
+        admin_token_file: str | os.PathLike[str] | None = None,
         group_size: tuple[int, int, int] | None = None,
         temperature: tuple[float, float, float] | None = None,
         top_k: tuple[int, int, int] | None = None,
@@ -66,9 +76,9 @@ class Session:
         _job: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        flags = to_flags(
-            {"budget": budget, "out": out, "sensor": sensor, "policy": policy, **options}
-        )
+        options |= {"budget": budget, "out": out, "sensor": sensor, "policy": policy}
+        options |= {"schedule": schedule, "fleet": fleet, "floor": floor, "member": member}
+        flags = to_flags({**options, "admin": admin, "admin_token_file": admin_token_file})
         sampling = {
             "group_size": _bounds("group_size", group_size),
             "temperature": _bounds("temperature", temperature),
@@ -199,8 +209,8 @@ class Session:
             raise _native.Error("it is not the state of a wattgate session")
         if state.get("version") != _STATE_VERSION:
             raise _native.Error(
-                f"the state has version {state.get('version')}, and this wattgate reads version "
-                f"{_STATE_VERSION}; upgrade wattgate"
+                f"the state has version {state.get('version')!r}, and this wattgate reads "
+                f"version {_STATE_VERSION}; upgrade wattgate"
             )
         if self._rank and state.get("controller"):
             self._rank.recall(json.dumps(state["controller"]))

@@ -22,7 +22,8 @@ class PowerCallback(TrainerCallback):  # type: ignore[misc]
     """
 
     def __init__(self, **options: Any) -> None:
-        self._options = {"distributed": True, **options, "shadow": bool(options.get("budget"))}
+        has_budget = bool(options.get("budget") or options.get("fleet"))
+        self._options = {"distributed": True, **options, "shadow": has_budget}
         self._faults = Faults()
         self._figures: Figures | None = None
         self._tokens = 0

@@ -24,6 +24,12 @@ def attach(
     out: str | os.PathLike[str] | None = None,
     sensor: str | Sequence[str] | None = None,
     policy: str | None = None,
+    schedule: str | os.PathLike[str] | None = None,
+    fleet: str | None = None,
+    floor: str | None = None,
+    member: str | None = None,
+    admin: str | int | None = None,
+    admin_token_file: str | os.PathLike[str] | None = None,
     split: bool | None = None,
     pace: bool = True,
     group_size: tuple[int, int] | None = None,
@@ -37,7 +43,7 @@ def attach(
     generates in parts no larger than the concurrency limit; left out, it is on where that limit
     is asked for (`policy="static:N"`, `max_concurrency`) or is the only lever. `group_size`,
     `temperature` and `top_k` take (least, most), and let the controller move that setting.
-    The other keywords are `wattgate.Session`'s.
+    The other keywords are `wattgate.Session`'s. With `fleet`, the budget may be left out.
 
     Whatever is wrong with the arguments, the sensor or TRL's version is raised here, as
     `wattgate.Error`. Nothing is raised once training has begun.
@@ -49,5 +55,8 @@ def attach(
     limit_is_named = "max_concurrency" in options or str(policy).startswith("static:")
     if split is None and (limit_is_named or not pace):
         split = True
-    options = {"budget": budget, "out": out, "sensor": sensor, "policy": policy, **options}
-    return Attachment(trainer, world, sampling, options, split=split, pace=pace and bool(budget))
+    options |= {"budget": budget, "out": out, "sensor": sensor, "policy": policy}
+    options |= {"schedule": schedule, "fleet": fleet, "floor": floor, "member": member}
+    options |= {"admin": admin, "admin_token_file": admin_token_file}
+    pace = pace and bool(budget or fleet)
+    return Attachment(trainer, world, sampling, options, split=split, pace=pace)
