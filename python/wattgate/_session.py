@@ -173,7 +173,8 @@ class Session:
         if tokens < 0:
             raise _native.Error(f"tokens are those made since the last report, and not {tokens}")
         if rank := self._rank:
-            rank.count_tokens(int(tokens))
+            if tokens:
+                rank.count_tokens(int(tokens))
             if quality is not None and math.isfinite(quality):
                 rank.set_quality(float(quality))
 

@@ -1,6 +1,7 @@
 """TRL's own vLLM code, on doubles of the server and of the colocated engine."""
 
 import json
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import trl
 from support import CPU, assert_paced, spin, tight
 from trl.generation import vllm_client, vllm_generation
 
@@ -176,6 +178,10 @@ def test_a_colocated_engine_is_paced_and_split(monkeypatch):
 
     monkeypatch.setattr(vllm_generation.VLLMGeneration, "_init_vllm", start_engine)
     monkeypatch.setattr(vllm_generation, "SamplingParams", dict, raising=False)
+    if trl.__version__ in ("0.29.1", "1.0.0"):
+        vllm = SimpleNamespace(__version__="0.11.0", StructuredOutputsParams=dict, __spec__=None)
+        monkeypatch.setitem(sys.modules, "vllm", vllm)
+        monkeypatch.setitem(sys.modules, "vllm.sampling_params", vllm)
     free = colocated()
     free.train()
     trainer = colocated()
