@@ -3,12 +3,14 @@
 use wattgate_control::{Config, Decision, Input};
 
 use super::board::{Board, Fitness, Usage};
-use super::curve::{Curve, Growth, Shape};
+use super::curve::Curve;
 use super::plan::{self, Means, Prospect};
+use super::speed::Speed;
 
 const PLAN_EVERY_S: f64 = 1.0;
-/// After a change, for the controller to find its new level.
+/// After a change, for the controller to find its new level, and for spared replicas to empty.
 const DWELL_S: f64 = 3.0;
+const LONGEST_DWELL_S: f64 = 30.0;
 /// Power takes this long to fall once work has ended, besides the sensor's own averaging.
 const SETTLE_S: f64 = 0.3;
 const IDLE_MEMORY_S: f64 = 2.0;
@@ -50,6 +52,7 @@ pub(super) struct Balance {
     bound_at_s: f64,
     paced_at_s: f64,
     plan_at_s: f64,
+    changed_at_s: f64,
 }
 
 impl Balance {
@@ -62,6 +65,7 @@ impl Balance {
             bound_at_s: f64::NEG_INFINITY,
             paced_at_s: f64::NEG_INFINITY,
             plan_at_s: 0.0,
+            changed_at_s: f64::NEG_INFINITY,
         }
     }
 
@@ -85,13 +89,26 @@ impl Balance {
             board.standings.iter_mut().for_each(|standing| standing.is_spared = false);
         }
         if now_s >= self.plan_at_s {
-            let speeds = board.standings.iter().map(|it| it.tokens.shape(now_s, Growth::TOKENS));
-            let speeds = fill_in(speeds.collect())
-                .unwrap_or_else(|| vec![Shape::assumed(Growth::TOKENS); self.learned.len()]);
+            self.plan_at_s = now_s + PLAN_EVERY_S;
+            let speeds = fill_in(board.standings.iter().map(|it| it.timings.speed()).collect())
+                .unwrap_or_else(|| vec![Speed::ASSUMED; self.learned.len()]);
             weigh(board, &speeds);
-            let has_changed = may_spare && self.plan(board, sight, speeds).unwrap_or(false);
-            self.plan_at_s = now_s + if has_changed { DWELL_S } else { PLAN_EVERY_S };
+            if may_spare
+                && self.has_settled(board, now_s)
+                && self.plan(board, sight, speeds) == Some(true)
+            {
+                self.changed_at_s = now_s;
+            }
         }
+    }
+
+    fn has_settled(&self, board: &Board, now_s: f64) -> bool {
+        let load = |is_spared| -> f64 {
+            let part = board.standings.iter().filter(|it| it.is_spared == is_spared);
+            part.map(|it| f64::from(it.in_flight)).sum()
+        };
+        let has_emptied = load(true) <= 0.1 * load(false);
+        now_s - self.changed_at_s >= if has_emptied { DWELL_S } else { LONGEST_DWELL_S }
     }
 
     fn learn(&mut self, board: &mut Board, sight: &Sight, elapsed_s: f64) {
@@ -125,21 +142,21 @@ impl Balance {
     }
 
     /// Whether it changed which replicas are spared. `None` while too little is known.
-    fn plan(&self, board: &mut Board, sight: &Sight, speeds: Vec<Shape>) -> Option<bool> {
-        let powers = self.learned.iter().map(|it| it.extra_w.shape(sight.now_s, Growth::POWER));
+    fn plan(&self, board: &mut Board, sight: &Sight, speeds: Vec<Speed>) -> Option<bool> {
+        let powers = self.learned.iter().map(|it| it.extra_w.shape(sight.now_s));
         let shapes = fill_in(powers.collect())?.into_iter().zip(speeds);
         let fittest: Fitness = (0..self.learned.len()).map(|it| board.fitness(it, false)).min()?;
         // Whatever the other devices draw is not there to be spent.
         let mut headroom_w =
             sight.config.lowest_budget_w() - sight.decision.margin_w - sight.total_w?;
         let mut prospects = Vec::new();
-        for (place, (extra_w, tokens_per_s)) in shapes.enumerate() {
+        for (place, (extra_w, speed)) in shapes.enumerate() {
             if board.fitness(place, false) == fittest {
                 let idle_w = self.learned[place].idle_w.or(self.any_idle_w(sight))?;
                 headroom_w += sight.powers_w[place]? - idle_w;
                 let standing = &board.standings[place];
                 let (in_flight, is_used) = (standing.in_flight, !standing.is_spared);
-                prospects.push(Prospect { place, extra_w, tokens_per_s, in_flight, is_used });
+                prospects.push(Prospect { place, extra_w, speed, in_flight, is_used });
             }
         }
         let means = Means {
@@ -162,18 +179,19 @@ impl Balance {
 }
 
 /// Takes a replica of which nothing is known to be like the first of which something is.
-fn fill_in(shapes: Vec<Option<Shape>>) -> Option<Vec<Shape>> {
+fn fill_in<T: Clone>(shapes: Vec<Option<T>>) -> Option<Vec<T>> {
     let known = shapes.iter().flatten().next()?.clone();
     Some(shapes.into_iter().map(|shape| shape.unwrap_or_else(|| known.clone())).collect())
 }
 
 /// Gives each replica a share of the load by what it would make of an equal one.
-fn weigh(board: &mut Board, speeds: &[Shape]) {
+fn weigh(board: &mut Board, speeds: &[Speed]) {
     let loads = board.standings.iter().map(|it| f64::from(it.in_flight)).filter(|it| *it > 0.0);
     let each = loads.clone().sum::<f64>() / loads.count().max(1) as f64;
-    let fastest = speeds.iter().map(|speed| speed.at(each)).fold(f64::MIN_POSITIVE, f64::max);
+    let fastest =
+        speeds.iter().map(|speed| speed.tokens_per_s(each)).fold(f64::MIN_POSITIVE, f64::max);
     for (standing, speed) in board.standings.iter_mut().zip(speeds) {
-        let weight = speed.at(each) / fastest;
+        let weight = speed.tokens_per_s(each) / fastest;
         standing.weight = if weight > EQUAL_SPEED { 1.0 } else { weight.max(LEAST_WEIGHT) };
     }
 }

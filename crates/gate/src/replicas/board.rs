@@ -1,6 +1,6 @@
 //! How each replica stands, and which one takes the next request. No I/O.
 
-use super::curve::Curve;
+use super::speed::Timings;
 
 /// llama.cpp answers bad JSON with 500, so a few errors say nothing about a replica.
 const ERRORS_BEFORE_REST: u32 = 5;
@@ -60,7 +60,7 @@ pub(super) struct Standing {
     pub(super) requests: u64,
     usage: Usage,
     is_paused: bool,
-    pub(super) tokens: Curve,
+    pub(super) timings: Timings,
     /// Its share of the load, against 1 for the fastest.
     pub(super) weight: f64,
     /// Left idle, so that its watts go to the others.
@@ -111,8 +111,7 @@ impl Standing {
         self.in_flight = self.in_flight.saturating_sub(sequences);
         if tokens > 0 && spent.working_s > 0.0 {
             let load = spent.sequence_s / spent.busy_s;
-            let seen_s = spent.working_s * f64::from(sequences) / load;
-            self.tokens.add(now_s, load, tokens as f64, seen_s);
+            self.timings.add(load, tokens as f64, spent.working_s * f64::from(sequences));
         }
     }
 

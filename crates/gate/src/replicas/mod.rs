@@ -11,6 +11,7 @@ mod plan;
 mod send;
 #[cfg(test)]
 mod simulated;
+mod speed;
 mod watch;
 mod wishes;
 

@@ -4,9 +4,14 @@
 //! full replicas beside idle ones make more tokens than all of them with a little each.
 
 use super::curve::Shape;
+use super::speed::Speed;
 
 /// Fewer replicas must promise this much more, since a forecast is rough and they answer slower.
 const WORTH_NARROWING: f64 = 1.08;
+/// After this much of each replica's time has been seen, they must still promise twice as much.
+const EARLY_S: f64 = 2.0;
+/// One replica takes another's place only if it makes this much more of a watt.
+const WORTH_SWAPPING: f64 = 1.25;
 /// More replicas are used if they promise nearly as much.
 const NEARLY: f64 = 0.98;
 
@@ -16,7 +21,7 @@ pub(super) struct Prospect {
     pub(super) place: usize,
     /// Above idle, while it is not paused.
     pub(super) extra_w: Shape,
-    pub(super) tokens_per_s: Shape,
+    pub(super) speed: Speed,
     pub(super) in_flight: u32,
     pub(super) is_used: bool,
 }
@@ -51,16 +56,18 @@ pub(super) fn choose(prospects: &[Prospect], means: Means) -> Vec<usize> {
     let Some((promised, mut best)) = options.into_iter().rfind(|it| it.0 >= NEARLY * most) else {
         return places(&used);
     };
+    let seen_s = used.iter().map(|it| it.speed.seen_s).fold(f64::INFINITY, f64::min);
+    let doubt = 2.0 * EARLY_S / (EARLY_S + seen_s);
     let is_better = match best.len() > used.len() {
         true => promised >= NEARLY * present,
-        false => means.binds && promised > WORTH_NARROWING * present,
+        false => means.binds && promised > (WORTH_NARROWING + doubt) * present,
     };
     // Requests that are running cannot be moved, so a replica joins only once there is room for it.
     let busy = all.iter().filter(|it| it.in_flight > 0 || it.is_used);
-    let mut drawn_w: f64 = busy.map(|it| it.extra_w.at(it.in_flight.into())).sum();
+    let mut drawn_w: f64 = busy.map(|it| it.extra_w.watts(it.in_flight.into())).sum();
     best.retain(|it| {
         let is_counted = it.is_used || it.in_flight > 0;
-        drawn_w += if is_counted { 0.0 } else { it.extra_w.at(1.0) };
+        drawn_w += if is_counted { 0.0 } else { it.extra_w.watts(1.0) };
         is_counted || drawn_w * means.least_duty <= means.headroom_w
     });
     places(if is_better && !best.is_empty() { &best } else { &used })
@@ -68,8 +75,8 @@ pub(super) fn choose(prospects: &[Prospect], means: Means) -> Vec<usize> {
 
 fn thriftiest<'a>(all: &[&'a Prospect], count: usize, each: f64) -> Vec<&'a Prospect> {
     let thrift = |it: &Prospect| {
-        let favour = if it.is_used { WORTH_NARROWING } else { 1.0 };
-        favour * it.tokens_per_s.at(each) / it.extra_w.at(each)
+        let favour = if it.is_used { WORTH_SWAPPING } else { 1.0 };
+        favour * it.speed.tokens_per_s(each) / it.extra_w.watts(each)
     };
     let mut ranked: Vec<_> = all.iter().map(|it| (thrift(it), *it)).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -83,7 +90,7 @@ impl Means {
 
     /// Below one sequence each, only that share of the replicas is busy.
     fn extra_w(self, set: &[&Prospect], each: f64) -> f64 {
-        each.min(1.0) * set.iter().map(|it| it.extra_w.at(each)).sum::<f64>()
+        each.min(1.0) * set.iter().map(|it| it.extra_w.watts(each)).sum::<f64>()
     }
 
     /// As the controller would hold the budget: by pacing as far as it may, and then by admission.
@@ -94,6 +101,6 @@ impl Means {
             each *= 0.95;
         }
         let duty = (self.headroom_w / self.extra_w(set, each)).min(1.0);
-        duty * each.min(1.0) * set.iter().map(|it| it.tokens_per_s.at(each)).sum::<f64>()
+        duty * each.min(1.0) * set.iter().map(|it| it.speed.tokens_per_s(each)).sum::<f64>()
     }
 }
