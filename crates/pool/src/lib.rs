@@ -28,7 +28,7 @@ mod tenant;
 mod unseen;
 
 pub use appetite::{Appetite, Moment};
-pub use messages::{Entry, Meter, Needs, Report, Seat, Terms, View};
+pub use messages::{Entry, Meter, Needs, Refusal, Report, Seat, Terms, View};
 pub use overview::{MemberLine, MemberState, Overview, UnitLine};
 pub use spec::{Level, Spec, SpecError};
 pub use steward::{Change, Round, Steward};

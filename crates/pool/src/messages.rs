@@ -84,7 +84,14 @@ pub struct Seat {
     /// Its place among the members that pace.
     pub slot: Option<u32>,
     /// Why the terms that it last asked for cannot be had.
-    pub refusal: Option<String>,
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The process that asked. A later one of the same name may ask for less.
+    pub instance: u64,
+    pub why: String,
 }
 
 impl Seat {

@@ -124,7 +124,7 @@ impl MemberLine {
             priority: report.terms.priority,
             tokens_per_j: report.needs.tokens_per_j,
             unit: seat.unit,
-            refusal: seat.refusal,
+            refusal: seat.refusal.map(|refusal| refusal.why),
         }
     }
 }

@@ -55,6 +55,12 @@ impl Tenant {
         self.floor_w
     }
 
+    /// Why the pool has refused this process's terms, if `seat` says that it has.
+    pub fn refusal<'a>(&self, seat: &'a Seat) -> Option<&'a str> {
+        let refusal = seat.refusal.as_ref().filter(|refusal| refusal.instance == self.instance)?;
+        Some(&refusal.why)
+    }
+
     /// Asks for a higher floor. It counts once the pool has set it aside.
     pub fn ask_floor(&mut self, floor_w: f64) {
         self.terms.floor_w = self.terms.floor_w.max(floor_w);

@@ -23,6 +23,13 @@ pub struct Change {
     pub if_reported_at: Option<u64>,
 }
 
+impl Change {
+    /// The member fell silent before it was ever let in, so nothing is kept of it.
+    pub fn is_removal(&self) -> bool {
+        self.if_reported_at.is_some() && self.seat.reserve_w == 0.0
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Round {
     pub changes: Vec<Change>,
@@ -95,8 +102,9 @@ impl Steward {
 
 /// What frees watts comes before what spends them, so that the store is sound after each change.
 fn changes(sitters: Vec<Sitter>) -> Vec<Change> {
-    let mut changed: Vec<Sitter> =
-        sitters.into_iter().filter(|it| it.entry.seat.as_ref() != Some(&it.seat)).collect();
+    let is_gone = |it: &Sitter| it.has_lapsed && it.seat.reserve_w == 0.0;
+    let is_changed = |it: &Sitter| it.entry.seat.as_ref() != Some(&it.seat) || is_gone(it);
+    let mut changed: Vec<Sitter> = sitters.into_iter().filter(is_changed).collect();
     changed.sort_by_key(|it| {
         let old = it.entry.seat.as_ref().map_or((0.0, 0.0), |old| (old.held_w, old.reserve_w));
         it.seat.held_w > old.0 || it.seat.reserve_w > old.1

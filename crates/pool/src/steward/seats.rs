@@ -2,7 +2,7 @@
 
 use super::Sitter;
 use crate::layout::Layout;
-use crate::{HAIR_W, Spec};
+use crate::{HAIR_W, Refusal, Spec};
 
 /// The only two ways in which watts come free.
 pub(super) fn release(Sitter { entry, seat, has_lapsed, .. }: &mut Sitter) {
@@ -37,7 +37,8 @@ pub(super) fn admit(layout: &mut Layout, sitters: &mut [Sitter]) {
     let mut reserved_w = layout.sums_w(sitters.iter().map(|it| (it.unit, it.seat.reserve_w)));
     for index in asking {
         let sitter = &mut sitters[index];
-        sitter.seat.refusal = refusal(layout, sitter, &reserved_w, seated);
+        let instance = sitter.entry.report.instance;
+        sitter.seat.refusal = refusal(layout, sitter, &reserved_w, seated).map(|why| Refusal { instance, why });
         if sitter.seat.refusal.is_none() {
             let asked_w = sitter.entry.report.terms.reserve_w();
             let more_w = asked_w - std::mem::replace(&mut sitter.seat.reserve_w, asked_w);

@@ -80,8 +80,8 @@ fn a_floor_that_does_not_fit_some_level_is_refused() {
     pool.run(3.0);
     let is_in: Vec<bool> = pool.members.iter().map(|it| it.tenant.floor_w().is_some()).collect();
     assert_eq!(is_in, [true, true, false, false]);
-    assert!(pool.seat(2).refusal.as_ref().unwrap().contains("`pool/rack-1` has 50 W"));
-    assert!(pool.seat(3).refusal.as_ref().unwrap().contains("unmanaged maximum of 300 W"));
+    assert!(pool.seat(2).refusal.as_ref().unwrap().why.contains("`pool/rack-1` has 50 W"));
+    assert!(pool.seat(3).refusal.as_ref().unwrap().why.contains("unmanaged maximum of 300 W"));
 }
 
 #[test]

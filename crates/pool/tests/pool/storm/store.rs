@@ -88,7 +88,10 @@ impl Store {
             return Err(());
         }
         for change in commit.changes {
-            if let Some(entry) = self.members.get_mut(&change.name.parse().unwrap()) {
+            let member = change.name.parse().unwrap();
+            if change.is_removal() {
+                self.members.remove(&member);
+            } else if let Some(entry) = self.members.get_mut(&member) {
                 entry.seat = Some(change.seat);
             }
         }

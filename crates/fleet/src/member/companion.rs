@@ -1,0 +1,198 @@
+//! A member's part in the live loop: hold the grant, and say what it could use.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use wattgate_control::{Budget, Decision, EnergyHistory, Reason, State};
+use wattgate_live::{Alarm, Companion, Turn};
+use wattgate_pool::{Appetite, Meter, Moment, Needs};
+use wattgate_record::EventKind;
+
+use super::starts::Starts;
+use super::{Application, Post, Shared};
+use crate::FleetError;
+use crate::clock::monotonic_s;
+
+/// No member holds a longer window.
+const HISTORY_S: f64 = 30.0;
+/// A floor that had to be raised is this much above what the lowest setting drew.
+const FLOOR_SPARE: f64 = 1.05;
+/// The watchdog paces blind, so it keeps this share of the duty that would just hold the floor.
+const BLIND_DUTY_KEPT: f64 = 0.85;
+
+pub(super) struct Member {
+    application: Application,
+    post: Arc<Post>,
+    place: usize,
+    window_s: f64,
+    history: EnergyHistory,
+    appetite: Appetite,
+    starts: Starts,
+    first_floor_w: f64,
+    /// What the status last showed: the news, and the limit.
+    shown: (u64, f64),
+    /// The cause of the pool's budget, and the budget when it was set.
+    recorded: Option<(Option<String>, Option<f64>)>,
+}
+
+impl Member {
+    pub(super) fn new(application: Application, post: Arc<Post>, place: usize, window_s: f64) -> Self {
+        let first_floor_w = post.shared.lock().tenant.terms().floor_w;
+        Self {
+            application,
+            post,
+            place,
+            window_s,
+            history: EnergyHistory::new(HISTORY_S),
+            appetite: Appetite::default(),
+            starts: Starts::default(),
+            first_floor_w,
+            shown: (u64::MAX, 0.0),
+            recorded: None,
+        }
+    }
+
+    /// The higher of the window's mean and the last second's.
+    fn drawn_w(&self, turn: &Turn) -> Option<f64> {
+        Some(turn.status().power_w?.max(self.history.recent_w(self.window_s)?))
+    }
+
+    fn stagger(&mut self, turn: &mut Turn, shared: &mut Shared, now_s: f64) {
+        let phase = turn.status().more.get("phase").and_then(Value::as_str);
+        let is_starting = self.starts.is_starting(now_s, phase, &turn.input.load.unwrap_or_default());
+        let is_hurried = turn.controller.as_ref().is_some_and(|it| it.config().goals.first_token.is_some());
+        if is_starting && !is_hurried && shared.book.members > 1 && shared.book.stagger_s > 0.0 {
+            shared.wants_start = true;
+            self.post.wake.notify_one();
+        }
+        if now_s < shared.may_start_s {
+            turn.wait();
+        }
+    }
+
+    /// A batch that is sized for pacing would run at full power if this process froze.
+    fn brief_watchdog(turn: &mut Turn, floor_w: f64) {
+        let paused_w = turn.input.pacing.and_then(|pacing| pacing.paused_w).unwrap_or(0.9 * floor_w);
+        let (duty, power_w) = (turn.status().duty, turn.status().power_w);
+        let share = power_w.map_or(0.0, |watts| (floor_w - paused_w) / (watts - paused_w).max(1e-3));
+        turn.hold_if_silent((BLIND_DUTY_KEPT * duty * share).clamp(0.01, 1.0), Some(floor_w));
+    }
+
+    fn needs(&self, turn: &Turn) -> Needs {
+        let (status, needs) = (turn.status(), self.appetite.needs());
+        let budgets = turn.controller.iter().flat_map(|it| it.config().budgets.iter().enumerate());
+        let held_lower = status.budget_causes.get(self.place).is_some_and(|cause| *cause != "pool");
+        let own = budgets.filter(|(place, _)| *place != self.place || held_lower);
+        let meter = |unit: &String| Meter { unit: unit.clone(), power_w: rack_meter_w(turn) };
+        Needs {
+            most_w: own.map(|(_, it)| it.watts).chain(self.application.most_w).reduce(f64::min),
+            drain_s: self.application.drain_s.unwrap_or(needs.drain_s),
+            is_pacing: turn.input.pacing.is_some() && !status.shadow,
+            meter: self.application.metered_unit.as_ref().map(meter),
+            provenance: Some(status.provenance.to_string()),
+            ..needs
+        }
+    }
+
+    fn alarms(&self, shared: &Shared, now_s: f64) -> impl Iterator<Item = Alarm> + use<> {
+        let floor_w = shared.tenant.floor_w().unwrap_or_default();
+        let why = shared.failure.as_ref().map_or("etcd has not answered".into(), FleetError::to_string);
+        let lost = (!shared.tenant.has_lease(now_s))
+            .then(|| format!("{why}; work goes on at the floor of {floor_w:.0} W"));
+        let raised = (shared.tenant.terms().floor_w > self.first_floor_w).then(|| {
+            let watts = shared.tenant.terms().floor_w;
+            format!("the lowest setting draws more than the floor, so {watts:.0} W is asked for; give that as --floor")
+        });
+        let refused = shared.refusal().map(|why| format!("the pool refuses this member: {why}"));
+        let alarms = [
+            ("pool_lost", lost),
+            ("pool_floor_raised", raised),
+            ("pool_refused", refused),
+            ("pool_problem", shared.book.problem.clone()),
+        ];
+        alarms.into_iter().filter_map(|(name, message)| Some(Alarm { name, message: message? }))
+    }
+
+    fn show(&mut self, turn: &mut Turn, shared: &Shared, now_s: f64) {
+        let (book, grant_w) = (&shared.book, shared.tenant.limit_w(now_s));
+        if std::mem::replace(&mut self.shown, (shared.news, grant_w)) == (shared.news, grant_w) {
+            return;
+        }
+        let mut fleet = json!({
+            "pool": self.application.address.name,
+            "name": self.application.name,
+            "state": if shared.tenant.has_lease(now_s) { "active" } else { "lost" },
+            "grant_w": grant_w,
+            "floor_w": shared.tenant.floor_w(),
+            "budget_w": book.budget_w,
+            "cause": book.cause,
+            "draw_w": book.draw_w.filter(|_| shared.tenant.has_lease(now_s)),
+            "every_s": book.report_every_s(),
+            "steward": book.steward.as_ref().map(|steward| &steward.name),
+        });
+        if let (Some(fleet), Value::Object(tree)) = (fleet.as_object_mut(), json!(shared.digest)) {
+            fleet.extend(tree);
+        }
+        turn.publish("fleet", fleet);
+        // A ramp moves the budget on every round, so only its cause is recorded.
+        let state = (book.cause.clone(), book.budget_w.filter(|_| book.cause.is_none()));
+        if book.budget_w.is_some() && self.recorded.replace(state.clone()) != Some(state) {
+            let value = json!({ "watts": book.budget_w, "cause": book.cause });
+            turn.record(EventKind::Change { name: "pool_budget".into(), value });
+        }
+    }
+}
+
+fn rack_meter_w(turn: &Turn) -> Option<f64> {
+    let meters = turn.status().more.get("other_meters")?.as_array()?;
+    meters.iter().find(|meter| meter["scope"] == "rack")?["power_w"].as_f64()
+}
+
+fn is_held_back(turn: &Turn, decision: &Decision) -> bool {
+    let is_growing = matches!(decision.reason, Reason::Exploring | Reason::StepLimit | Reason::Probing);
+    decision.reason.is_power() || is_growing && turn.input.load.is_some_and(|load| load.queued > 0)
+}
+
+impl Companion for Member {
+    fn before(&mut self, turn: &mut Turn) {
+        if let Some(span) = turn.input.power {
+            self.history.push(span.start_s, span.end_s, span.mean_w);
+        }
+        let (post, now_s) = (Arc::clone(&self.post), monotonic_s());
+        let mut shared = post.shared.lock();
+        let shortest_s = turn.controller.as_ref().map_or(0.0, |it| 2.0 * it.config().tick_s);
+        self.window_s = shared.book.window_s.unwrap_or(self.window_s).max(shortest_s);
+        let watts = shared.tenant.tick(now_s, self.drawn_w(turn));
+        turn.grant(Budget { watts, window_s: self.window_s });
+        Self::brief_watchdog(turn, shared.tenant.floor_w().unwrap_or(watts));
+        if let Some(slot) = shared.seat.as_ref().and_then(|seat| seat.slot) {
+            turn.interleave(slot, shared.book.slots.max(slot + 1));
+        }
+        self.stagger(turn, &mut shared, now_s);
+    }
+
+    fn after(&mut self, turn: &mut Turn, decision: Option<&Decision>) {
+        let Some(decision) = decision else { return };
+        let (post, now_s) = (Arc::clone(&self.post), monotonic_s());
+        let mut shared = post.shared.lock();
+        let (load, floor_w) = (turn.input.load.unwrap_or_default(), shared.tenant.terms().floor_w);
+        self.appetite.note(Moment {
+            now_s,
+            draw_w: turn.status().power_w,
+            limit_w: shared.tenant.limit_w(now_s),
+            floor_w,
+            is_held_back: is_held_back(turn, decision),
+            tokens: load.tokens,
+            admitted_sequences: load.admitted_sequences,
+            in_flight: load.in_flight,
+        });
+        let is_over = |watts: &f64| *watts > shared.tenant.limit_w(now_s).max(floor_w);
+        let lowest_w = self.history.recent_w(self.window_s.max(2.0)).filter(is_over);
+        if let Some(watts) = lowest_w.filter(|_| decision.state == State::Unattainable && decision.reason == Reason::Floor) {
+            shared.tenant.ask_floor((FLOOR_SPARE * watts).ceil());
+        }
+        (shared.needs, shared.ticked_s) = (self.needs(turn), now_s);
+        self.alarms(&shared, now_s).for_each(|alarm| turn.raise(alarm));
+        self.show(turn, &shared, now_s);
+    }
+}
