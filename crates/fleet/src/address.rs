@@ -33,7 +33,9 @@ pub(crate) fn check_name(whose: &str, name: &str) -> Result<(), FleetError> {
     if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(is_plain) {
         return Ok(());
     }
-    Err(FleetError::Setup(format!("{whose} name is 1 to 128 letters, digits, `-`, `_`, `.` or `:`")))
+    Err(FleetError::Setup(format!(
+        "{whose} name is 1 to 128 letters, digits, `-`, `_`, `.` or `:`"
+    )))
 }
 
 impl FromStr for Address {
@@ -43,9 +45,14 @@ impl FromStr for Address {
         let mut endpoints: Vec<Url> = Vec::new();
         for part in text.split(',') {
             let is_tls = !part.contains("://") && endpoints.last().is_some_and(Url::is_tls);
-            endpoints.push(Url::parse(&if is_tls { format!("https://{part}") } else { part.into() })?);
+            endpoints.push(Url::parse(&if is_tls {
+                format!("https://{part}")
+            } else {
+                part.into()
+            })?);
         }
-        let mut names: Vec<&str> = endpoints.iter().map(|url| url.path().trim_matches('/')).collect();
+        let mut names: Vec<&str> =
+            endpoints.iter().map(|url| url.path().trim_matches('/')).collect();
         names.retain(|name| !name.is_empty());
         names.dedup();
         let ([name], 1..=MOST_ENDPOINTS) = (&names[..], endpoints.len()) else {

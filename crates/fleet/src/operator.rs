@@ -72,7 +72,8 @@ impl Pool {
                 settings.schedule_id = schedule.map(|_| revision);
                 txn.put(&keys.schedule, &schedule);
             }
-            if self.0.etcd.txn(txn.put(&keys.settings, &settings).put(&keys.epoch, &()))?.succeeded {
+            if self.0.etcd.txn(txn.put(&keys.settings, &settings).put(&keys.epoch, &()))?.succeeded
+            {
                 return Ok(());
             }
         }
@@ -88,7 +89,8 @@ impl Pool {
             }
         }
         let notes: Notes = self.0.get(|keys| &keys.notes).ok().flatten().unwrap_or_default();
-        let (book, spec) = (Some(now.book).filter(|_| has_steward).unwrap_or_default(), &now.view.spec);
+        let (book, spec) =
+            (Some(now.book).filter(|_| has_steward).unwrap_or_default(), &now.view.spec);
         let ceiling_w = book.budget_w.filter(|_| book.cause.is_some());
         Ok(PoolStatus {
             pool: self.0.keys.pool.clone(),
@@ -108,7 +110,8 @@ impl Pool {
     fn tended_snapshot(&mut self) -> Result<(Snapshot, bool), FleetError> {
         let first = self.0.snapshot()?;
         let (book, is_empty) = (&first.book, first.view.members.is_empty());
-        if is_empty || book.steward.is_some() && (unix_s() - book.unix_s).abs() < book.patience_s() {
+        if is_empty || book.steward.is_some() && (unix_s() - book.unix_s).abs() < book.patience_s()
+        {
             return Ok((first, !is_empty));
         }
         for _ in 0..(1.5 * book.patience_s() / GLANCE_S) as u32 {
@@ -140,7 +143,9 @@ impl Pool {
         }
         let outcome = etcd.txn(keys.removal(member, stored.written_at).else_get(&report))?;
         match outcome.find(&report) {
-            Some(_) => Err(FleetError::Refused(format!("`{member}` is alive; stop it, and it leaves"))),
+            Some(_) => {
+                Err(FleetError::Refused(format!("`{member}` is alive; stop it, and it leaves")))
+            }
             None => Ok(()),
         }
     }

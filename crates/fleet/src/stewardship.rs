@@ -3,11 +3,11 @@
 use wattgate_demand::{Follower, Schedule};
 use wattgate_pool::{Change, Overview, Steward, View};
 
+use crate::FleetError;
 use crate::clock::{monotonic_s, unix_s};
 use crate::etcd::Txn;
 use crate::records::{Book, Digest, Holder, Notes, Settings};
 use crate::store::Store;
-use crate::FleetError;
 
 const NOTES_EVERY_S: f64 = 2.0;
 
@@ -23,7 +23,12 @@ pub(crate) struct Stewardship {
 
 impl Stewardship {
     /// Becomes steward, unless the book has changed since `booked_at`.
-    pub(crate) fn claim(store: &mut Store, holder: Holder, book: &Book, booked_at: u64) -> Result<Option<Self>, FleetError> {
+    pub(crate) fn claim(
+        store: &mut Store,
+        holder: Holder,
+        book: &Book,
+        booked_at: u64,
+    ) -> Result<Option<Self>, FleetError> {
         let (keys, book) = (&store.keys, Book { steward: Some(holder.clone()), ..book.clone() });
         let mut txn = Txn::default();
         txn.if_written_at(&keys.book, booked_at).put(&keys.book, &book).get(&keys.notes);
@@ -77,7 +82,12 @@ impl Stewardship {
     }
 
     /// Lowers the book's budget to what the schedule asks.
-    fn follow_schedule(&mut self, store: &mut Store, settings: &Settings, book: &mut Book) -> Result<(), FleetError> {
+    fn follow_schedule(
+        &mut self,
+        store: &mut Store,
+        settings: &Settings,
+        book: &mut Book,
+    ) -> Result<(), FleetError> {
         let Some(id) = settings.schedule_id else {
             self.follower = None;
             return Ok(());
@@ -85,7 +95,9 @@ impl Stewardship {
         if self.follower.as_ref().is_none_or(|(followed, _)| *followed != id) {
             let progress = self.notes.progress.clone();
             let follower = match store.get::<Schedule>(|keys| &keys.schedule) {
-                Ok(Some(schedule)) => Follower::start(schedule, progress).map_err(|it| it.to_string()),
+                Ok(Some(schedule)) => {
+                    Follower::start(schedule, progress).map_err(|it| it.to_string())
+                }
                 Ok(None) => Err("it is missing".into()),
                 Err(error @ FleetError::Damaged { .. }) => Err(error.to_string()),
                 Err(error) => return Err(error),

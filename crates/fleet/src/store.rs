@@ -80,7 +80,10 @@ impl Store {
         Self { etcd, keys: Keys::new(&address.name) }
     }
 
-    pub(crate) fn get<T: serde::de::DeserializeOwned>(&mut self, key: fn(&Keys) -> &String) -> Result<Option<T>, FleetError> {
+    pub(crate) fn get<T: serde::de::DeserializeOwned>(
+        &mut self,
+        key: fn(&Keys) -> &String,
+    ) -> Result<Option<T>, FleetError> {
         let key = key(&self.keys);
         self.etcd.txn(Txn::default().get(key))?.read(key)
     }
@@ -111,7 +114,9 @@ impl Store {
     pub(crate) fn snapshot(&mut self) -> Result<Snapshot, FleetError> {
         let Keys { settings, epoch, book, reports, seats, .. } = &self.keys;
         let mut txn = Txn::default();
-        let found = self.etcd.txn(txn.get(settings).get(epoch).get(book).get_all(reports).get_all(seats))?;
+        let found = self
+            .etcd
+            .txn(txn.get(settings).get(epoch).get(book).get_all(reports).get_all(seats))?;
         let settings = self.settings_in(&found)?;
         let within = |folder: &str| {
             let prefix = format!("{folder}/");

@@ -62,7 +62,7 @@ impl Spec {
     pub fn flat(limit_w: f64, window_s: f64) -> Self {
         let name = "pool".into();
         let root = Level { name, parent: None, count: 1, limit_w: Some(limit_w), other_w: 0.0 };
-        let (pue, lease_s, ramp_w_per_s, stagger_s) = (1.0, Self::LEASE_S, None, 1.0);
+        let (pue, lease_s, ramp_w_per_s, stagger_s) = (1.0, Self::LEASE_S, None, 0.5);
         Self { levels: vec![root], pue, window_s, lease_s, ramp_w_per_s, stagger_s }
     }
 

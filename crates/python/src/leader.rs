@@ -73,7 +73,7 @@ impl Leader {
     ) -> anyhow::Result<Self> {
         let mut admin = args.admin.map(AdminListener::bind).transpose()?;
         let server = Arc::new(Server::default());
-        spec.control = args.control(job.sampling)?;
+        spec.control = args.control(&spec, job.sampling)?;
         if let Some(control) = &mut spec.control {
             let url = job.vllm_url.as_deref().filter(|_| args.holds_back());
             let delay_s = url.map_or(Ok(0.0), |url| server.connect(url)).unwrap_or_else(|error| {

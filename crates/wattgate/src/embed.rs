@@ -17,6 +17,7 @@ pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::fleet::{FleetArgs, Mark};
 use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
 use crate::{console, scenario_arg};
@@ -72,6 +73,8 @@ pub struct LoopArgs {
     caps: CapsArgs,
     #[command(flatten)]
     backstop: BackstopArgs,
+    #[command(flatten)]
+    fleet: FleetArgs,
 }
 
 impl LoopArgs {
@@ -83,29 +86,34 @@ impl LoopArgs {
     }
 
     /// With no lever yet; `None` without a budget.
-    pub fn control(&self, sampling: SamplingBounds) -> anyhow::Result<Option<Control>> {
-        if self.control.budgets.is_empty() {
+    pub fn control(
+        &self,
+        spec: &Spec,
+        sampling: SamplingBounds,
+    ) -> anyhow::Result<Option<Control>> {
+        let args = self.fleet.with_grant(&self.control, Some(spec));
+        if args.budgets.is_empty() {
             return Ok(None);
         }
         let first_reserve_s = Some(FIRST_RESERVE_S);
-        let config =
-            Config { sampling, first_reserve_s, ..self.control.config(self.sensor.interval_s) };
+        let config = Config { sampling, first_reserve_s, ..args.config(self.sensor.interval_s) };
         let controller = Controller::new(config, self.control.policy()?)?;
         let control = Control::new(controller, self.control.policy.clone());
         Ok(Some(Control { seed: self.control.seed, ..control }))
     }
 
     pub fn holds_back(&self) -> bool {
-        !(self.control.budgets.is_empty()
+        !(self.control.budgets.is_empty() && !self.fleet.is_given()
             || self.control.shadow
             || self.control.policy == PolicySpec::Off)
     }
 
     /// Call once `spec` has its control, and keep what it gives until the session has stopped.
     pub fn attach_companions(&self, spec: &mut Spec) -> anyhow::Result<Box<dyn Send>> {
+        let membership = self.fleet.attach(spec, Mark::Devices, false, &mut || false)?;
         let caps = self.caps.attach(spec)?;
         let backstop = self.backstop.attach(spec, caps.steering())?;
-        Ok(Box::new((caps, backstop)))
+        Ok(Box::new((membership, caps, backstop)))
     }
 }
 

@@ -11,6 +11,7 @@ mod config;
 mod console;
 mod control_args;
 pub mod embed;
+mod etcd_args;
 mod explain;
 mod firmware_args;
 mod online;
@@ -52,6 +53,10 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> ExitCode {
     tracing_subscriber::fmt().with_writer(|| console::Log).with_target(false).without_time().init();
     cli.command.run(configured).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
-        if firmware_args::is_refusal(&error) { ExitCode::FAILURE } else { BAD_INPUT.into() }
+        if firmware_args::is_refusal(&error) || etcd_args::is_refusal(&error) {
+            ExitCode::FAILURE
+        } else {
+            BAD_INPUT.into()
+        }
     })
 }

@@ -36,7 +36,12 @@ pub(crate) struct Etcd {
 
 impl Etcd {
     /// `spread` picks the endpoint to try first, so that members do not all use one.
-    pub(crate) fn new(address: &Address, access: &Access, timeout: Duration, spread: u64) -> Result<Self, FleetError> {
+    pub(crate) fn new(
+        address: &Address,
+        access: &Access,
+        timeout: Duration,
+        spread: u64,
+    ) -> Result<Self, FleetError> {
         let (ca_file, identity) = (access.ca_file.clone(), access.identity.clone());
         let options = Options { ca_file, identity, timeout, ..Options::default() };
         let client = |url: &wattgate_meters::http::Url| Client::new(url.origin(), options.clone());
@@ -46,7 +51,12 @@ impl Etcd {
             Some(Credentials::Bearer(token)) => Some(token.clone()),
             _ => None,
         };
-        Ok(Self { current: spread as usize % endpoints.len().max(1), endpoints, credentials, token })
+        Ok(Self {
+            current: spread as usize % endpoints.len().max(1),
+            endpoints,
+            credentials,
+            token,
+        })
     }
 
     /// One that timed out may have been stored all the same, and then fails its comparisons on the
@@ -57,7 +67,8 @@ impl Etcd {
 
     /// Drops all history before `revision`, of every key in this etcd.
     pub(crate) fn compact(&mut self, revision: u64) -> Result<(), FleetError> {
-        match self.call::<Value>("/v3/kv/compaction", &json!({ "revision": revision.to_string() })) {
+        match self.call::<Value>("/v3/kv/compaction", &json!({ "revision": revision.to_string() }))
+        {
             Err(FleetError::Etcd(why)) if why.contains("revision") => Ok(()),
             done => done.map(drop),
         }
@@ -75,9 +86,14 @@ impl Etcd {
         Err(FleetError::Unreachable(failures.join("; ")))
     }
 
-    fn call_current<T: DeserializeOwned>(&mut self, path: &str, body: &Value) -> Result<T, FleetError> {
+    fn call_current<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        body: &Value,
+    ) -> Result<T, FleetError> {
         let mut answer = self.post(path, body)?;
-        if let (Err(denial), Some(Credentials::Basic { user, password })) = (&answer, &self.credentials)
+        if let (Err(denial), Some(Credentials::Basic { user, password })) =
+            (&answer, &self.credentials)
             && denial.wants_a_token()
         {
             let login = json!({ "name": user, "password": password });
@@ -90,7 +106,11 @@ impl Etcd {
         answer.map_err(|denial| self.explain(&denial))
     }
 
-    fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<Result<T, Denial>, FleetError> {
+    fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &Value,
+    ) -> Result<Result<T, Denial>, FleetError> {
         let client = &self.endpoints[self.current];
         let mut headers = vec![("content-type", "application/json")];
         headers.extend(self.token.as_deref().map(|token| ("authorization", token)));
@@ -119,7 +139,11 @@ impl Etcd {
             _ => "",
         };
         let text = format!("{} says: {message}{hint}", self.endpoints[self.current].url().origin());
-        if PASSING.contains(&denial.code) { FleetError::Unreachable(text) } else { FleetError::Etcd(text) }
+        if PASSING.contains(&denial.code) {
+            FleetError::Unreachable(text)
+        } else {
+            FleetError::Etcd(text)
+        }
     }
 }
 

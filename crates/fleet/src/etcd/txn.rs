@@ -33,7 +33,8 @@ impl Txn {
 
     pub(crate) fn put(&mut self, key: &str, value: &impl Serialize) -> &mut Self {
         let value = STANDARD.encode(serde_json::to_vec(value).unwrap_or_default());
-        self.success.push(json!({ "request_put": { "key": STANDARD.encode(key), "value": value } }));
+        self.success
+            .push(json!({ "request_put": { "key": STANDARD.encode(key), "value": value } }));
         self
     }
 

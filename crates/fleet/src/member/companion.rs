@@ -36,7 +36,12 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub(super) fn new(application: Application, post: Arc<Post>, place: usize, window_s: f64) -> Self {
+    pub(super) fn new(
+        application: Application,
+        post: Arc<Post>,
+        place: usize,
+        window_s: f64,
+    ) -> Self {
         let first_floor_w = post.shared.lock().tenant.terms().floor_w;
         Self {
             application,
@@ -59,8 +64,10 @@ impl Member {
 
     fn stagger(&mut self, turn: &mut Turn, shared: &mut Shared, now_s: f64) {
         let phase = turn.status().more.get("phase").and_then(Value::as_str);
-        let is_starting = self.starts.is_starting(now_s, phase, &turn.input.load.unwrap_or_default());
-        let is_hurried = turn.controller.as_ref().is_some_and(|it| it.config().goals.first_token.is_some());
+        let is_starting =
+            self.starts.is_starting(now_s, phase, &turn.input.load.unwrap_or_default());
+        let is_hurried =
+            turn.controller.as_ref().is_some_and(|it| it.config().goals.first_token.is_some());
         if is_starting && !is_hurried && shared.book.members > 1 && shared.book.stagger_s > 0.0 {
             shared.wants_start = true;
             self.post.wake.notify_one();
@@ -72,9 +79,11 @@ impl Member {
 
     /// A batch that is sized for pacing would run at full power if this process froze.
     fn brief_watchdog(turn: &mut Turn, floor_w: f64) {
-        let paused_w = turn.input.pacing.and_then(|pacing| pacing.paused_w).unwrap_or(0.9 * floor_w);
+        let paused_w =
+            turn.input.pacing.and_then(|pacing| pacing.paused_w).unwrap_or(0.9 * floor_w);
         let (duty, power_w) = (turn.status().duty, turn.status().power_w);
-        let share = power_w.map_or(0.0, |watts| (floor_w - paused_w) / (watts - paused_w).max(1e-3));
+        let share =
+            power_w.map_or(0.0, |watts| (floor_w - paused_w) / (watts - paused_w).max(1e-3));
         turn.hold_if_silent((BLIND_DUTY_KEPT * duty * share).clamp(0.01, 1.0), Some(floor_w));
     }
 
@@ -96,7 +105,8 @@ impl Member {
 
     fn alarms(&self, shared: &Shared, now_s: f64) -> impl Iterator<Item = Alarm> + use<> {
         let floor_w = shared.tenant.floor_w().unwrap_or_default();
-        let why = shared.failure.as_ref().map_or("etcd has not answered".into(), FleetError::to_string);
+        let why =
+            shared.failure.as_ref().map_or("etcd has not answered".into(), FleetError::to_string);
         let lost = (!shared.tenant.has_lease(now_s))
             .then(|| format!("{why}; work goes on at the floor of {floor_w:.0} W"));
         let raised = (shared.tenant.terms().floor_w > self.first_floor_w).then(|| {
@@ -149,7 +159,8 @@ fn rack_meter_w(turn: &Turn) -> Option<f64> {
 }
 
 fn is_held_back(turn: &Turn, decision: &Decision) -> bool {
-    let is_growing = matches!(decision.reason, Reason::Exploring | Reason::StepLimit | Reason::Probing);
+    let is_growing =
+        matches!(decision.reason, Reason::Exploring | Reason::StepLimit | Reason::Probing);
     decision.reason.is_power() || is_growing && turn.input.load.is_some_and(|load| load.queued > 0)
 }
 
@@ -188,7 +199,9 @@ impl Companion for Member {
         });
         let is_over = |watts: &f64| *watts > shared.tenant.limit_w(now_s).max(floor_w);
         let lowest_w = self.history.recent_w(self.window_s.max(2.0)).filter(is_over);
-        if let Some(watts) = lowest_w.filter(|_| decision.state == State::Unattainable && decision.reason == Reason::Floor) {
+        if let Some(watts) = lowest_w
+            .filter(|_| decision.state == State::Unattainable && decision.reason == Reason::Floor)
+        {
             shared.tenant.ask_floor((FLOOR_SPARE * watts).ceil());
         }
         (shared.needs, shared.ticked_s) = (self.needs(turn), now_s);

@@ -75,7 +75,11 @@ impl Link {
         let (mut report_due_s, mut round_due_s) = (0.0, 0.0);
         loop {
             let mut shared = self.post.shared.lock();
-            let due_s = if self.stewardship.is_some() { f64::min(report_due_s, round_due_s) } else { report_due_s };
+            let due_s = if self.stewardship.is_some() {
+                f64::min(report_due_s, round_due_s)
+            } else {
+                report_due_s
+            };
             if let Ok(wait) = Duration::try_from_secs_f64(due_s - monotonic_s())
                 && !(shared.is_stopping || shared.wants_start)
             {
@@ -84,7 +88,8 @@ impl Link {
             if shared.is_stopping {
                 break;
             }
-            let (wants_start, book) = (std::mem::take(&mut shared.wants_start), shared.book.clone());
+            let (wants_start, book) =
+                (std::mem::take(&mut shared.wants_start), shared.book.clone());
             // A member that waits to be let in asks often, and each gets three tries in a lease.
             let every_s = match shared.tenant.floor_w() {
                 Some(_) => book.report_every_s().min(shared.tenant.terms().lease_s / 3.0),
@@ -128,7 +133,8 @@ impl Link {
         let keys = &self.store.keys;
         let seat: Option<Seat> = found.read(&seat_key)?;
         let book: Book = found.read(&keys.book).ok().flatten().unwrap_or_default();
-        let (booked_at, digest) = (found.written_at(&keys.book), found.read(&keys.digest).ok().flatten());
+        let (booked_at, digest) =
+            (found.written_at(&keys.book), found.read(&keys.digest).ok().flatten());
         self.was_counted.get_or_insert(seat.as_ref().is_some_and(|seat| seat.reserve_w > 0.0));
         self.remember(&report, seat.as_ref(), &book);
 
@@ -157,7 +163,9 @@ impl Link {
     /// all, the member was removed, or another process has its name.
     fn see_whose(&mut self, found: &Outcome, key: &str) -> Result<(), FleetError> {
         let (written_at, now_s) = (found.written_at(key), monotonic_s());
-        let is_ours = |it: &Report| [Some(self.holder.instance), self.predecessor].contains(&Some(it.instance));
+        let is_ours = |it: &Report| {
+            [Some(self.holder.instance), self.predecessor].contains(&Some(it.instance))
+        };
         let Some(other) = found.read::<Report>(key)?.filter(|report| !is_ours(report)) else {
             (self.reported_at, self.namesake) = (written_at, None);
             return Ok(());
@@ -185,11 +193,18 @@ impl Link {
             return;
         }
         let window_s = book.window_s.unwrap_or(self.window_s);
-        let now = Remembered { format: FORMAT, instance: report.instance, terms: report.terms.clone(), window_s };
+        let now = Remembered {
+            format: FORMAT,
+            instance: report.instance,
+            terms: report.terms.clone(),
+            window_s,
+        };
         if self.remembered.as_ref() != Some(&now)
             && let Err(error) = self.file.write(self.remembered.insert(now))
         {
-            tracing::warn!("a restart will need etcd, since the state folder cannot be written: {error}");
+            tracing::warn!(
+                "a restart will need etcd, since the state folder cannot be written: {error}"
+            );
         }
     }
 
@@ -201,7 +216,8 @@ impl Link {
         }
         let is_held = book.steward.as_ref().is_some_and(|steward| steward.name != self.holder.name);
         if self.stewardship.is_none() && !(is_held && now_s - self.booked.1 < book.patience_s()) {
-            self.stewardship = Stewardship::claim(&mut self.store, self.holder.clone(), book, booked_at)?;
+            self.stewardship =
+                Stewardship::claim(&mut self.store, self.holder.clone(), book, booked_at)?;
         }
         Ok(())
     }
@@ -223,7 +239,9 @@ impl Link {
         if let Some(mut book) = book.filter(|book| book.steward.as_ref() == Some(&self.holder)) {
             change(&mut book);
             let mut txn = Txn::default();
-            let _ = etcd.txn(txn.if_written_at(&keys.book, found.written_at(&keys.book)).put(&keys.book, &book));
+            let _ = etcd.txn(
+                txn.if_written_at(&keys.book, found.written_at(&keys.book)).put(&keys.book, &book),
+            );
         }
     }
 
@@ -248,7 +266,9 @@ impl Link {
             self.file.forget();
         }
         if stays || !(0..2).any(|_| self.remove() == Ok(true)) {
-            tracing::warn!("the pool counts {name} until it is back, or until `wattgate fleet remove`");
+            tracing::warn!(
+                "the pool counts {name} until it is back, or until `wattgate fleet remove`"
+            );
         }
     }
 

@@ -94,11 +94,16 @@ pub struct Membership {
 impl Membership {
     /// Returns once the pool has set this member's floor aside. If etcd cannot be reached, only a
     /// member that is still counted from an earlier run may start.
-    pub fn join(mut application: Application, is_cancelled: &mut dyn FnMut() -> bool) -> Result<Self, FleetError> {
+    pub fn join(
+        mut application: Application,
+        is_cancelled: &mut dyn FnMut() -> bool,
+    ) -> Result<Self, FleetError> {
         let Application { address, access, name, .. } = &application;
         check_name("a member's", name)?;
         let claim = Claim::take(&format!("{address} {name}")).ok_or_else(|| {
-            FleetError::Refused(format!("`{name}` already runs on this machine; give this one another --member name"))
+            FleetError::Refused(format!(
+                "`{name}` already runs on this machine; give this one another --member name"
+            ))
         })?;
         let instance = getrandom::u64().map_err(|error| FleetError::Setup(error.to_string()))?;
         let mut store = Store::new(address, Etcd::new(address, access, TIMEOUT, instance)?);
@@ -110,9 +115,18 @@ impl Membership {
             tenant.assume_floor();
         }
         let post = Arc::new(Post::new(tenant, application.most_w));
-        let link = Link::new(store, holder, Arc::clone(&post), file, earlier, application.outlives, window_s);
+        let link = Link::new(
+            store,
+            holder,
+            Arc::clone(&post),
+            file,
+            earlier,
+            application.outlives,
+            window_s,
+        );
         let thread = Builder::new().name("pool".into()).spawn(move || link.run());
-        let thread = thread.map_err(|error| FleetError::Setup(format!("cannot start a thread: {error}")))?;
+        let thread =
+            thread.map_err(|error| FleetError::Setup(format!("cannot start a thread: {error}")))?;
         let membership = Self { application, post, window_s, thread: Some(thread), _claim: claim };
         membership.wait_for_floor(is_cancelled)?;
         Ok(membership)
@@ -120,18 +134,23 @@ impl Membership {
 
     fn wait_for_floor(&self, is_cancelled: &mut dyn FnMut() -> bool) -> Result<(), FleetError> {
         let (began, Application { address, name, .. }) = (Instant::now(), &self.application);
-        let refused = |why: &str| FleetError::Refused(format!("the pool `{}` refuses `{name}`: {why}", address.name));
+        let refused = |why: &str| {
+            FleetError::Refused(format!("the pool `{}` refuses `{name}`: {why}", address.name))
+        };
         let (mut has_said, mut reached) = (false, began);
         while !is_cancelled() {
             let shared = self.post.shared.lock();
             let reserve_w = shared.tenant.terms().reserve_w();
             match (&shared.failure, shared.refusal()) {
                 _ if shared.tenant.floor_w().is_some() => return Ok(()),
-                (Some(FleetError::Unreachable(_)), _) if reached.elapsed() < UNREACHABLE_PATIENCE => {}
+                (Some(FleetError::Unreachable(_)), _)
+                    if reached.elapsed() < UNREACHABLE_PATIENCE => {}
                 (Some(error), _) => return Err(error.clone()),
                 (None, Some(why)) => return Err(refused(why)),
                 _ if began.elapsed() > JOIN_PATIENCE => {
-                    return Err(refused("the others have not freed its floor in 5 minutes; see `wattgate fleet status`"));
+                    return Err(refused(
+                        "the others have not freed its floor in 5 minutes; see `wattgate fleet status`",
+                    ));
                 }
                 _ => reached = Instant::now(),
             }
@@ -156,7 +175,12 @@ impl Membership {
 
     /// Holds the controller's budget at `place` to the grant, and tells the pool what it needs.
     pub fn companion(&self, place: usize) -> Box<dyn Companion> {
-        Box::new(Member::new(self.application.clone(), Arc::clone(&self.post), place, self.window_s))
+        Box::new(Member::new(
+            self.application.clone(),
+            Arc::clone(&self.post),
+            place,
+            self.window_s,
+        ))
     }
 }
 
@@ -172,11 +196,17 @@ impl Drop for Membership {
 
 impl Application {
     /// With the window to hold, and whether etcd is away and the pool counts this member already.
-    fn terms(&mut self, store: &mut Store, earlier: Option<&Remembered>) -> Result<(Terms, f64, bool), FleetError> {
+    fn terms(
+        &mut self,
+        store: &mut Store,
+        earlier: Option<&Remembered>,
+    ) -> Result<(Terms, f64, bool), FleetError> {
         let spec = match settings_soon(store, earlier.is_some()) {
             Ok(settings) => settings.spec,
             Err(FleetError::Unreachable(why)) => {
-                let Some(Remembered { terms, window_s, .. }) = earlier.filter(|it| self.fits(&it.terms)) else {
+                let Some(Remembered { terms, window_s, .. }) =
+                    earlier.filter(|it| self.fits(&it.terms))
+                else {
                     return Err(FleetError::Unreachable(format!(
                         "{why}. The pool has set nothing aside for `{}` on these terms, so it cannot start",
                         self.name
@@ -187,7 +217,8 @@ impl Application {
             Err(error) => return Err(error),
         };
         self.metered_unit = self.metered_unit.as_deref().map(|path| spec.unit(path)).transpose()?;
-        let usual_w = self.most_w.map_or(BLIND_FLOOR_SHARE * spec.budget_w(), |w| USUAL_FLOOR_SHARE * w);
+        let usual_w =
+            self.most_w.map_or(BLIND_FLOOR_SHARE * spec.budget_w(), |w| USUAL_FLOOR_SHARE * w);
         let terms = Terms {
             unmanaged_w: self.unmanaged_w,
             priority: self.priority,
@@ -196,7 +227,10 @@ impl Application {
         if let Some(metered) = self.metered_unit.as_ref()
             && !format!("{}/", terms.unit).starts_with(&format!("{metered}/"))
         {
-            return Err(FleetError::Setup(format!("--fleet-meter must name `{}` or a unit above it", terms.unit)));
+            return Err(FleetError::Setup(format!(
+                "--fleet-meter must name `{}` or a unit above it",
+                terms.unit
+            )));
         }
         Ok((terms, spec.member_window_s(), false))
     }
@@ -213,7 +247,9 @@ fn settings_soon(store: &mut Store, can_do_without: bool) -> Result<crate::Setti
     let began = Instant::now();
     loop {
         match store.settings() {
-            Err(FleetError::Unreachable(_)) if !can_do_without && began.elapsed() < SAY_WAITING_AFTER => {
+            Err(FleetError::Unreachable(_))
+                if !can_do_without && began.elapsed() < SAY_WAITING_AFTER =>
+            {
                 std::thread::sleep(5 * GLANCE);
             }
             settings => return settings,

@@ -68,8 +68,11 @@ mod tests {
     #[test]
     fn only_a_wave_after_a_lull_is_a_start() {
         let mut starts = Starts::default();
-        let ticks = [(0.0, 3), (0.5, 64), (0.6, 64), (1.0, 0), (1.5, 64), (9.0, 2), (10.5, 64), (20.0, 16)];
-        let seen = ticks.map(|(at_s, queued)| starts.is_starting(at_s, None, &Load { queued, ..Load::default() }));
+        let ticks =
+            [(0.0, 3), (0.5, 64), (0.6, 64), (1.0, 0), (1.5, 64), (9.0, 2), (10.5, 64), (20.0, 16)];
+        let seen = ticks.map(|(at_s, queued)| {
+            starts.is_starting(at_s, None, &Load { queued, ..Load::default() })
+        });
         assert_eq!(seen, [false, true, false, false, false, false, false, true]);
     }
 

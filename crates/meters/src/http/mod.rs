@@ -58,6 +58,8 @@ pub struct Options {
     pub credentials: Option<Credentials>,
     /// PEM certificates to trust beside the system's. One may be the server's own.
     pub ca_file: Option<PathBuf>,
+    /// PEM files of a client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
     /// Accepts any certificate.
     pub insecure: bool,
     /// For one request, from connecting to the last byte of its reply.
@@ -70,6 +72,7 @@ impl Default for Options {
         Self {
             credentials: None,
             ca_file: None,
+            identity: None,
             insecure: false,
             timeout: Duration::from_secs(10),
             most_bytes: 64 << 20,
@@ -212,6 +215,11 @@ impl Client {
                     let why = tls::describe(why);
                     return HttpError::Untrusted(format!("the certificate of {origin} {why}"));
                 }
+                Some(rustls::Error::AlertReceived(
+                    rustls::AlertDescription::CertificateRequired
+                    | rustls::AlertDescription::BadCertificate
+                    | rustls::AlertDescription::UnknownCA,
+                )) => "it wants a client certificate that it trusts".into(),
                 Some(other) => format!("TLS failed ({other}); is it plain http://?"),
                 None if error.kind() == ErrorKind::ConnectionRefused => {
                     "nothing listens there".into()

@@ -9,8 +9,9 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore,
     SignatureScheme, StreamOwned,
@@ -28,7 +29,18 @@ pub(super) struct Tls(Arc<ClientConfig>);
 
 impl Tls {
     pub(super) fn new(options: &Options) -> Result<Self, HttpError> {
-        tls_config(options.ca_file.as_deref(), options.insecure).map(Self)
+        let mut config = tls_config(options.ca_file.as_deref(), options.insecure)?;
+        if let Some((certificate, key)) = &options.identity {
+            let identity = read_identity(certificate, key, &config).map_err(|why| {
+                let (certificate, key) = (certificate.display(), key.display());
+                HttpError::Setup(format!(
+                    "cannot use the certificate {certificate} with the key {key}: {why}"
+                ))
+            })?;
+            Arc::make_mut(&mut config).client_auth_cert_resolver =
+                Arc::new(SingleCertAndKey::from(identity));
+        }
+        Ok(Self(config))
     }
 }
 
@@ -49,6 +61,15 @@ pub fn tls_config(ca_file: Option<&Path>, insecure: bool) -> Result<Arc<ClientCo
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
     Ok(config.into())
+}
+
+fn read_identity(
+    certificate: &Path,
+    key: &Path,
+    config: &ClientConfig,
+) -> Result<CertifiedKey, Box<dyn std::error::Error>> {
+    let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
+    Ok(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_file(key)?, config.crypto_provider())?)
 }
 
 fn read_pem(file: &Path) -> Result<Vec<CertificateDer<'static>>, HttpError> {

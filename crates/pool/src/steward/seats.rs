@@ -38,7 +38,8 @@ pub(super) fn admit(layout: &mut Layout, sitters: &mut [Sitter]) {
     for index in asking {
         let sitter = &mut sitters[index];
         let instance = sitter.entry.report.instance;
-        sitter.seat.refusal = refusal(layout, sitter, &reserved_w, seated).map(|why| Refusal { instance, why });
+        sitter.seat.refusal =
+            refusal(layout, sitter, &reserved_w, seated).map(|why| Refusal { instance, why });
         if sitter.seat.refusal.is_none() {
             let asked_w = sitter.entry.report.terms.reserve_w();
             let more_w = asked_w - std::mem::replace(&mut sitter.seat.reserve_w, asked_w);

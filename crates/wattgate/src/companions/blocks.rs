@@ -22,6 +22,10 @@ pub struct BlocksArgs {
 }
 
 impl BlocksArgs {
+    pub fn is_given(&self) -> bool {
+        self.pilot.is_some()
+    }
+
     pub fn attach(
         &self,
         spec: &mut Spec,

@@ -3,5 +3,6 @@
 pub mod backstop;
 pub mod blocks;
 pub mod caps;
+pub mod fleet;
 pub mod memory;
 pub mod reload;

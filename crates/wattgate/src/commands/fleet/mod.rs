@@ -2,15 +2,20 @@
 
 mod job;
 mod plan;
+mod pool_args;
 mod prices;
 mod recording;
 mod scenario;
+mod set;
+mod status;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use wattgate_plan::PlanFile;
+
+use self::pool_args::PoolArgs;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,12 +26,34 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Work out how many more GPUs fit, from logs, runs and scenarios
-    Plan(plan::Args),
+    Plan(Box<plan::Args>),
+    /// Make a pool on etcd, or change its budget, tree or schedule
+    Set(Box<set::Args>),
+    /// Show a pool's tree: the budget, grant, draw and state of each member
+    Status(Box<PoolArgs>),
+    /// Stop counting a silent member whose load is gone
+    Remove(Box<RemoveArgs>),
+}
+
+#[derive(Debug, clap::Args)]
+struct RemoveArgs {
+    #[command(flatten)]
+    pool: PoolArgs,
+    /// The members' names, as `fleet status` shows them
+    #[arg(value_name = "MEMBER", required = true, help_heading = None)]
+    members: Vec<String>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     match &args.command {
         Command::Plan(args) => plan::run(args),
+        Command::Set(args) => set::run(args),
+        Command::Status(args) => args.show(&mut args.open()?),
+        Command::Remove(args) => {
+            let mut pool = args.pool.open()?;
+            args.members.iter().try_for_each(|member| pool.remove(member))?;
+            args.pool.show(&mut pool)
+        }
     }
 }
 

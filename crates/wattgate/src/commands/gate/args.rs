@@ -12,6 +12,7 @@ use wattgate_gate::{Dialect, Engine, GateConfig, GateError, parse_priority};
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::fleet::FleetArgs;
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
 use crate::control_args::ControlArgs;
@@ -69,6 +70,8 @@ pub struct Args {
     pub backstop: BackstopArgs,
     #[command(flatten)]
     pub blocks: BlocksArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }
 
 #[derive(Debug, clap::Args)]

@@ -24,6 +24,7 @@ use self::outcome::Outcome;
 use self::upkeep::Upkeep;
 pub use self::upkeep::check;
 use super::watchdog;
+use crate::companions::fleet::Mark;
 use crate::config::Configured;
 use crate::status_line::StatusLine;
 use crate::{explain, signals};
@@ -35,12 +36,13 @@ const PROOF_HEAD_START_S: f64 = 0.1;
 pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
     let reload = args.reload.on_hangup(configured)?;
     let config = args.gate_config()?;
-    let controller = args.control.controller(args.sensor.interval_s)?;
     let cpu_target = match args.pace {
         Some(Pace::Process(pid)) => CpuTarget::Process(pid),
         _ => CpuTarget::serving(config.upstream.host(), config.upstream.port()),
     };
     let mut spec = args.sensor.open("gate", cpu_target)?;
+    let controller =
+        args.fleet.with_grant(&args.control, Some(&spec)).controller(args.sensor.interval_s)?;
     let mut gate = Gate::bind(config.clone())?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
@@ -60,6 +62,9 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     describe(&mut spec.manifest, &config, args);
     // First, since a pilot's stage can put the gate in shadow.
     args.blocks.attach(&mut spec, gate.traffic_reader())?;
+    let mark = Mark::Port(gate.address().port());
+    let is_signalled = &mut || signals.pending().next().is_some();
+    let membership = args.fleet.attach(&mut spec, mark, args.blocks.is_given(), is_signalled)?;
     let caps = args.caps.attach(&mut spec)?;
     let backstop = args.backstop.attach(&mut spec, caps.steering())?;
     let upkeep = Upkeep::attach(args, reload, &gate, &mut spec)?;
@@ -78,6 +83,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     drop(engine_cap);
     // Only now, since resuming the engine needs the gate's threads.
     drop(gate);
+    drop(membership);
     drop((caps, backstop));
     let printed = args.output.print(&result);
     if let Some(Err(error)) = result.summary.dir.as_deref().map(leave_report) {

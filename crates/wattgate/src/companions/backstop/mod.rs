@@ -2,6 +2,7 @@
 
 mod command;
 mod levers;
+mod pool;
 mod watch;
 
 use anyhow::ensure;
@@ -13,6 +14,7 @@ use wattgate_live::Spec;
 
 use self::command::Runner;
 use self::levers::{Capper, damped_place};
+use self::pool::PoolTotal;
 use self::watch::Watch;
 use crate::rules_arg;
 
@@ -34,6 +36,9 @@ pub struct BackstopArgs {
     /// Multiply the power by this before it meets the rules [default: 1]
     #[arg(long, value_name = "N", value_parser = rules_arg::parse_scale)]
     backstop_scale: Option<f64>,
+    /// Watch the total of the --fleet pool, and answer for this member's share of it
+    #[arg(long)]
+    backstop_pool: bool,
     /// Skip the tier that damps by holding admissions back
     #[arg(long)]
     backstop_no_damp: bool,
@@ -85,14 +90,18 @@ impl BackstopArgs {
             calm_s: self.backstop_calm.unwrap_or(usual.calm_s),
             least_share: self.backstop_least.unwrap_or(usual.least_share),
         };
-        let backstop = Backstop::new(rules.rules(), spec.manifest.interval_s, response);
+        let is_member = spec.control.as_ref().is_some_and(|control| control.granted.is_some());
+        ensure!(is_member || !self.backstop_pool, "--backstop-pool needs a pool; add --fleet");
+        let pool = self.backstop_pool.then(PoolTotal::default);
+        let interval_s = if pool.is_some() { PoolTotal::EVERY_S } else { spec.manifest.interval_s };
+        let backstop = Backstop::new(rules.rules(), interval_s, response);
         let scale = self.backstop_scale.unwrap_or(1.0);
         describe(spec, &rules, &tiers, scale);
         let runner = self.backstop_command.clone().map(Runner::start).transpose()?;
         let capper =
             tiers.contains(&Tier::Cap).then(|| Capper::start(spec, steering)).transpose()?;
         let held = capper.as_ref().map(|capper| capper.steering.clone());
-        spec.companions.push(Box::new(Watch::new(backstop, scale, tiers, capper, runner)));
+        spec.companions.push(Box::new(Watch::new(backstop, pool, scale, tiers, capper, runner)));
         Ok(held)
     }
 
@@ -106,7 +115,7 @@ impl BackstopArgs {
             let numbers = [self.backstop_scale, self.backstop_least].into_iter().chain(timings);
             ensure!(
                 numbers.flatten().count() == 0
-                    && !(self.backstop_cap || self.backstop_no_damp)
+                    && !(self.backstop_cap || self.backstop_no_damp || self.backstop_pool)
                     && self.backstop_command.is_none(),
                 "the backstop has no rule to watch; add --backstop, --backstop-ramp, --backstop-swing or --backstop-band"
             );

@@ -9,9 +9,11 @@ use wattgate_report::format::{number, power};
 
 use super::command::Runner;
 use super::levers::{Capper, damped_place};
+use super::pool::PoolTotal;
 
 pub(super) struct Watch {
     backstop: Backstop,
+    pool: Option<PoolTotal>,
     scale: f64,
     tiers: Vec<Tier>,
     runner: Option<Runner>,
@@ -25,6 +27,7 @@ pub(super) struct Watch {
 impl Watch {
     pub fn new(
         backstop: Backstop,
+        pool: Option<PoolTotal>,
         scale: f64,
         tiers: Vec<Tier>,
         capper: Option<Capper>,
@@ -32,6 +35,7 @@ impl Watch {
     ) -> Self {
         Self {
             backstop,
+            pool,
             scale,
             tiers,
             runner,
@@ -44,7 +48,8 @@ impl Watch {
 
     /// In the devices' own watts.
     fn ceiling_w(&self, tier: Tier) -> Option<f64> {
-        self.backstop.ceiling_w(tier).map(|watts| watts / self.scale)
+        let share = self.pool.as_ref().map_or(1.0, PoolTotal::share);
+        self.backstop.ceiling_w(tier).map(|watts| share * watts / self.scale)
     }
 
     fn tell(&mut self, turn: &mut Turn) {
@@ -87,7 +92,12 @@ impl Watch {
 
 impl Companion for Watch {
     fn before(&mut self, turn: &mut Turn) {
-        if let Some(span) = turn.input.power {
+        let is_holding = self.tiers.iter().any(|tier| self.backstop.ceiling_w(*tier).is_some());
+        let span = match &mut self.pool {
+            Some(pool) => pool.take(turn.now_s, turn.status(), is_holding),
+            None => turn.input.power,
+        };
+        if let Some(span) = span {
             self.backstop.push(&PowerSpan { mean_w: self.scale * span.mean_w, ..span });
         }
         if let Some(worst) = self.backstop.worst().filter(|worst| worst.share() > 1.0) {
