@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use wattgate_meters::http::{Client, Credentials, Options};
 
-pub(crate) use self::txn::{Outcome, Stored, Txn};
+pub(crate) use self::txn::{Outcome, Txn};
 use crate::{Access, Address, FleetError};
 
 /// gRPC's status codes, which the gateway passes on.
