@@ -1,7 +1,9 @@
 """Starts servers and the gate on loopback, and stops them again."""
 
+import itertools
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -9,7 +11,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from .meter import WATTS_PER_CORE
 REPOSITORY = Path(__file__).resolve().parents[2]
 # Loopback needs no proxy, whatever the environment says.
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_PORTS = itertools.cycle(random.sample(range(12_000, 32_000), 20_000))
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,12 @@ def call(url: str, body: Any = None) -> Any:
 
 
 def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [it.getsockname()[1] for it in sockets]
-    for it in sockets:
-        it.close()
+    """From below the range that connections draw from, so that none is taken before it is used."""
+    ports: list[int] = []
+    while len(ports) < count:
+        port = next(_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
     return ports
 
 

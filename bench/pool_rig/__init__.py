@@ -1,0 +1,1 @@
+"""Real etcd and real gates on loopback, in front of mock servers that meter themselves."""
