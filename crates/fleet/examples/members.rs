@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use wattgate_control::policy::{self, PolicySpec};
-use wattgate_control::{Allowance, Budget, Config, Controller, Demand, Device, Load, Provenance, Scope};
+use wattgate_control::{
+    Allowance, Budget, Config, Controller, Demand, Device, Load, Provenance, Scope,
+};
 use wattgate_fleet::{Access, Address, Application, Membership};
 use wattgate_host::sensor::{Sample, Sensor, SensorError, SensorSet};
 use wattgate_live::{Control, Granted, Session, Spec, Workload};
@@ -38,7 +40,13 @@ impl Sensor for Batch {
 impl Workload for Batch {
     fn load(&self) -> Load {
         let next = Some(Demand { sequences: 1, prompt_tokens: 1 });
-        Load { in_flight: self.0.load(Relaxed), queued: 500, queued_requests: 500, next, ..Load::default() }
+        Load {
+            in_flight: self.0.load(Relaxed),
+            queued: 500,
+            queued_requests: 500,
+            next,
+            ..Load::default()
+        }
     }
 
     fn allow(&self, allowance: Allowance) {
@@ -62,9 +70,11 @@ fn start(address: Address, number: usize) -> Result<(Session, Membership), Failu
     };
     let membership = Membership::join(application, &mut || false)?;
     let budget = Budget { watts: 0.7 * MOST_W, ..membership.budget() };
-    let controller = Controller::new(Config { tick_s: TICK_S, ..Config::new(vec![budget]) }, policy::auto())?;
+    let controller =
+        Controller::new(Config { tick_s: TICK_S, ..Config::new(vec![budget]) }, policy::auto())?;
     let batch = Batch::default();
-    let mut spec = Spec::new("members", SensorSet::new("mock", vec![Box::new(batch.clone())]), TICK_S);
+    let mut spec =
+        Spec::new("members", SensorSet::new("mock", vec![Box::new(batch.clone())]), TICK_S);
     spec.control = Some(Control {
         workload: Some(Arc::new(batch)),
         granted: Some(Granted { place: 0, floor_w: FLOOR_W, may_shadow: false }),
