@@ -101,7 +101,7 @@ impl Pool {
             steward: book.steward.map(|steward| steward.name),
             problem: book.problem,
             overview: Overview::of(&now.view, &notes.unseen),
-            events: notes.progress.map(|progress| progress.reports().to_vec()).unwrap_or_default(),
+            events: notes.events(),
             settings: now.settings,
         })
     }

@@ -1,7 +1,8 @@
 //! What a pool keeps in etcd, besides its members' reports and seats.
 
 use serde::{Deserialize, Serialize};
-use wattgate_demand::Progress;
+use wattgate_control::Provenance;
+use wattgate_demand::{EventReport, Progress};
 use wattgate_pool::{Overview, Spec, Unseen};
 
 /// Of all of a pool's keys.
@@ -78,6 +79,16 @@ pub(crate) struct Notes {
     pub(crate) progress: Option<Progress>,
     /// The wall time, and the revision then, up to which history is compacted next.
     pub(crate) mark: Option<(f64, u64)>,
+    /// The weakest of the members' sensors, during any event so far.
+    pub(crate) provenance: Option<Provenance>,
+}
+
+impl Notes {
+    pub(crate) fn events(&self) -> Vec<EventReport> {
+        let labelled =
+            |report: &EventReport| EventReport { provenance: self.provenance, ..report.clone() };
+        self.progress.iter().flat_map(Progress::reports).map(labelled).collect()
+    }
 }
 
 /// As much of the tree as a dashboard shows.
@@ -86,12 +97,16 @@ pub(crate) struct Digest {
     #[serde(flatten)]
     overview: Overview,
     members_left_out: usize,
+    /// The latest.
+    events: Vec<EventReport>,
 }
 
 impl Digest {
     const MOST_LINES: usize = 48;
+    const MOST_EVENTS: usize = 4;
 
-    pub(crate) fn of(mut overview: Overview) -> Self {
+    pub(crate) fn of(mut overview: Overview, mut events: Vec<EventReport>) -> Self {
+        events.drain(..events.len().saturating_sub(Self::MOST_EVENTS));
         let members_left_out = overview.members.len().saturating_sub(Self::MOST_LINES);
         overview.members.truncate(Self::MOST_LINES);
         if overview.units.len() > Self::MOST_LINES {
@@ -101,6 +116,6 @@ impl Digest {
             };
             overview.units.retain(|unit| shown.iter().any(|it| is_above(&unit.path, &it.unit)));
         }
-        Self { overview, members_left_out }
+        Self { overview, members_left_out, events }
     }
 }

@@ -1,7 +1,8 @@
 //! The part of the member that is steward for now.
 
+use wattgate_control::Provenance;
 use wattgate_demand::{Follower, Schedule};
-use wattgate_pool::{Change, Overview, Steward, View};
+use wattgate_pool::{Change, Overview, Spec, Steward, View};
 
 use crate::FleetError;
 use crate::clock::{monotonic_s, unix_s};
@@ -73,8 +74,10 @@ impl Stewardship {
             self.notes.unseen = self.steward.unseen.clone();
             if let Some((_, Ok(follower))) = &self.follower {
                 self.notes.progress = Some(follower.progress());
+                let earlier = self.notes.provenance.filter(|_| !follower.reports().is_empty());
+                self.notes.provenance = provenance(view, spec).max(earlier);
             }
-            let digest = Digest::of(Overview::of(view, &self.notes.unseen));
+            let digest = Digest::of(Overview::of(view, &self.notes.unseen), self.notes.events());
             txn.put(&store.keys.notes, &self.notes).put(&store.keys.digest, &digest);
         }
         store.etcd.txn(&txn)?;
@@ -136,6 +139,13 @@ impl Stewardship {
             });
         }
     }
+}
+
+/// Other load and PUE are the operator's figures, so a total that rests on them is an estimate.
+fn provenance(view: &View, spec: &Spec) -> Option<Provenance> {
+    let names = view.members.iter().filter_map(|entry| entry.report.needs.provenance.as_deref());
+    let members = names.filter_map(|name| serde_json::from_value(name.into()).ok());
+    members.chain((spec.facility_w(1.0) > 1.0).then_some(Provenance::Estimated)).max()
 }
 
 fn draw_w(view: &View) -> Option<f64> {

@@ -17,6 +17,7 @@ pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::companions::fleet::{FleetArgs, Mark};
 use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
@@ -72,6 +73,8 @@ pub struct LoopArgs {
     #[command(flatten)]
     caps: CapsArgs,
     #[command(flatten)]
+    schedule: ScheduleArgs,
+    #[command(flatten)]
     backstop: BackstopArgs,
     #[command(flatten)]
     fleet: FleetArgs,
@@ -111,6 +114,7 @@ impl LoopArgs {
     /// Call once `spec` has its control, and keep what it gives until the session has stopped.
     pub fn attach_companions(&self, spec: &mut Spec) -> anyhow::Result<Box<dyn Send>> {
         let membership = self.fleet.attach(spec, Mark::Devices, false, &mut || false)?;
+        self.schedule.attach(spec)?;
         let caps = self.caps.attach(spec)?;
         let backstop = self.backstop.attach(spec, caps.steering())?;
         Ok(Box::new((membership, caps, backstop)))

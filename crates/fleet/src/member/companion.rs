@@ -17,6 +17,9 @@ use crate::clock::monotonic_s;
 const HISTORY_S: f64 = 30.0;
 /// A floor that had to be raised is this much above what the lowest setting drew.
 const FLOOR_SPARE: f64 = 1.05;
+/// A raise is taken up by this share of the grant a second. Members are often raised together, and
+/// would overshoot together.
+const RISE_PER_S: f64 = 0.25;
 /// The watchdog paces blind, so it keeps this share of the duty that would just hold the floor.
 const BLIND_DUTY_KEPT: f64 = 0.85;
 
@@ -29,6 +32,8 @@ pub(super) struct Member {
     appetite: Appetite,
     starts: Starts,
     first_floor_w: f64,
+    /// The budget on the last tick, and when that was.
+    taken_up: Option<(f64, f64)>,
     /// What the status last showed: the news, and the limit.
     shown: (u64, f64),
     /// The cause of the pool's budget, and the budget when it was set.
@@ -52,6 +57,7 @@ impl Member {
             appetite: Appetite::default(),
             starts: Starts::default(),
             first_floor_w,
+            taken_up: None,
             shown: (u64::MAX, 0.0),
             recorded: None,
         }
@@ -173,7 +179,10 @@ impl Companion for Member {
         let mut shared = post.shared.lock();
         let shortest_s = turn.controller.as_ref().map_or(0.0, |it| 2.0 * it.config().tick_s);
         self.window_s = shared.book.window_s.unwrap_or(self.window_s).max(shortest_s);
-        let watts = shared.tenant.tick(now_s, self.drawn_w(turn));
+        let limit_w = shared.tenant.tick(now_s, self.drawn_w(turn));
+        let risen_w = |(watts, at_s): (f64, f64)| watts + RISE_PER_S * limit_w * (now_s - at_s);
+        let watts = self.taken_up.map_or(limit_w, risen_w).min(limit_w);
+        self.taken_up = Some((watts, now_s));
         turn.grant(Budget { watts, window_s: self.window_s });
         Self::brief_watchdog(turn, shared.tenant.floor_w().unwrap_or(watts));
         if let Some(slot) = shared.seat.as_ref().and_then(|seat| seat.slot) {

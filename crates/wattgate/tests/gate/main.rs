@@ -3,6 +3,7 @@
 
 mod backstop;
 mod batches;
+mod demand;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
 mod fitted;
@@ -10,6 +11,7 @@ mod load;
 mod member;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
+mod openadr;
 mod pacing;
 mod pooled;
 mod process;
@@ -19,3 +21,4 @@ mod resuming;
 mod sensor_faults;
 mod serving;
 mod sweeping;
+mod vtn;

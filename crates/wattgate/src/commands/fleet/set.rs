@@ -72,6 +72,11 @@ pub fn run(Args { pool: args, change }: &Args) -> anyhow::Result<ExitCode> {
     let mut pool = args.open()?;
     let new_schedule = (schedule.is_some() || change.no_schedule).then_some(schedule.as_ref());
     pool.set(|old| change.applied(old, tree.as_ref()), new_schedule)?;
+    for warning in
+        schedule.iter().flat_map(|it| it.warnings(lowest(&change.budgets).map(|it| it.watts)))
+    {
+        tracing::warn!("{warning}");
+    }
     if tree.as_ref().is_some_and(|tree| !tree.gpu_limits.is_empty()) {
         tracing::warn!("a pool does not hold gpu_limits; use `wattgate cap` for those");
     }

@@ -62,6 +62,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let mark = Mark::Port(gate.address().port());
     let is_signalled = &mut || signals.pending().next().is_some();
     let membership = args.fleet.attach(&mut spec, mark, args.blocks.is_given(), is_signalled)?;
+    args.schedule.attach(&mut spec)?;
     let caps = args.caps.attach(&mut spec)?;
     let backstop = args.backstop.attach(&mut spec, caps.steering())?;
     let upkeep = Upkeep::attach(args, reload, &gate, &mut spec)?;
