@@ -78,7 +78,7 @@ impl Leader {
             admin.dashboard().attach(&mut spec, admin.address(), args.token.read()?)?;
         }
         let server = Arc::new(Server::default());
-        spec.control = args.control(job.sampling)?;
+        spec.control = args.control(&spec, job.sampling)?;
         if let Some(control) = &mut spec.control {
             let url = job.vllm_url.as_deref().filter(|_| args.holds_back());
             let delay_s = url.map_or(0.0, |url| server.connect(url));

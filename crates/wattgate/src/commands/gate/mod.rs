@@ -24,6 +24,7 @@ use self::outcome::Outcome;
 use self::upkeep::Upkeep;
 pub use self::upkeep::check;
 use super::watchdog;
+use crate::companions::fleet::Mark;
 use crate::config::Configured;
 use crate::status_line::StatusLine;
 use crate::{explain, signals};
@@ -35,8 +36,9 @@ const PROOF_HEAD_START_S: f64 = 0.1;
 pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
     let reload = args.reload.on_hangup(configured)?;
     let (upstreams, config) = (args.upstreams()?, args.gate_config()?);
-    let controller = args.control.controller(args.sensor.interval_s)?;
     let (mut spec, ties) = upstreams::open_sensors(&args.sensor, &upstreams)?;
+    let controller =
+        args.fleet.with_grant(&args.control, Some(&spec)).controller(args.sensor.interval_s)?;
     let mut gate = Gate::bind(config.clone())?;
     gate.dashboard().attach(&mut spec, gate.admin_address(), args.token.read()?)?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
@@ -58,6 +60,9 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     describe(&mut spec.manifest, &config, args);
     // First, since a pilot's stage can put the gate in shadow.
     args.blocks.attach(&mut spec, gate.traffic_reader())?;
+    let mark = Mark::Port(gate.address().port());
+    let is_signalled = &mut || signals.pending().next().is_some();
+    let membership = args.fleet.attach(&mut spec, mark, args.blocks.is_given(), is_signalled)?;
     args.schedule.attach(&mut spec)?;
     let caps = args.caps.attach(&mut spec)?;
     let backstop = args.backstop.attach(&mut spec, caps.steering())?;
@@ -79,6 +84,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     drop(engine_cap);
     // Only now, since resuming the engine needs the gate's threads.
     drop(gate);
+    drop(membership);
     drop((caps, backstop));
     let printed = args.output.print(&result);
     if let Some(Err(error)) = result.summary.dir.as_deref().map(leave_report) {
