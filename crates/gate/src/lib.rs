@@ -33,13 +33,14 @@ mod traffic;
 mod upstream;
 mod wire;
 
-pub use admin::AdminListener;
+pub use admin::{AdminListener, AdminToken, Dashboard, TokenError};
 pub use config::{GateConfig, GateError};
 pub use engine_cap::EngineCap;
 pub use gate::Gate;
 pub use latency::{ClassLatency, Latencies};
 pub use pacing::{API_KEY_VARIABLE, Engine, engine_pauser, pause_engine, resume_engine};
 pub use priority::parse_priority;
+pub use replicas::{Health, ReplicaStatus};
 pub use split::Dialect;
 pub use traffic::Traffic;
 pub use upstream::UpstreamUrl;

@@ -16,7 +16,10 @@ pub mod pilot;
 mod record;
 mod reproduce;
 mod run;
+mod schedule;
 mod simulate;
+mod status;
+mod steer;
 mod sweep;
 mod train;
 mod watchdog;
@@ -34,6 +37,10 @@ pub enum Command {
     Gate(Box<gate::Args>),
     /// Hold any command under a power budget by pacing it
     Run(Box<run::Args>),
+    /// Show how a running gate or Python session stands
+    Status(status::Args),
+    /// Change a running gate or Python session: a budget, shadow or enforcing, the safe limit
+    Steer(steer::Args),
     /// Say what a power log or a run shows: energy, peaks, headroom and cost
     Analyze(Box<analyze::Args>),
     /// Set runs side by side, per unit of work done
@@ -58,6 +65,8 @@ pub enum Command {
     Pilot(Box<pilot::Args>),
     /// Run the published experiments again on the simulator
     Reproduce(Box<reproduce::Args>),
+    /// Check a schedule of budgets, and show what it will do in the coming days
+    Schedule(schedule::Args),
     /// Measure how much each knob moves power, and at what price
     Sweep(Box<sweep::Args>),
     /// Check a configuration file, or start one
@@ -76,6 +85,8 @@ impl Command {
         match self {
             Self::Gate(args) => gate::run(&args, configured),
             Self::Run(args) => run::run(*args, configured),
+            Self::Status(args) => status::run(&args),
+            Self::Steer(args) => steer::run(&args),
             Self::Analyze(args) => analyze::run(&args),
             Self::Compare(args) => compare::run(&args),
             Self::Record(args) => record::run(&args),
@@ -89,6 +100,7 @@ impl Command {
             Self::Grid(args) => grid::run(&args),
             Self::Pilot(args) => pilot::run(&args),
             Self::Reproduce(args) => reproduce::run(&args),
+            Self::Schedule(args) => schedule::run(&args),
             Self::Sweep(args) => sweep::run(&args),
             Self::Config(args) => config::run(&args),
             Self::Completions(args) => completions::run(&args),

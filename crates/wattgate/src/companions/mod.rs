@@ -3,5 +3,7 @@
 pub mod backstop;
 pub mod blocks;
 pub mod caps;
+pub mod demand;
+pub mod fleet;
 pub mod memory;
 pub mod reload;

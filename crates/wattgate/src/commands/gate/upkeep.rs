@@ -7,6 +7,7 @@ use anyhow::ensure;
 use wattgate_gate::Gate;
 use wattgate_live::Spec;
 
+use super::args::Pacing;
 use super::{Args, Pace, engine_api_key};
 use crate::commands::Command;
 use crate::companions::memory::Subject;
@@ -18,7 +19,7 @@ const LIVE_KEYS: [&str; 3] = ["max-queue", "max-queue-bytes", "drain-timeout"];
 /// Finds what would stop a start, short of touching devices and ports.
 pub fn check(args: &Args) -> anyhow::Result<()> {
     let config = args.gate_config()?;
-    let controller = args.control.rehearse(args.sensor.interval_s)?;
+    let controller = args.fleet.with_grant(&args.control, None).rehearse(args.sensor.interval_s)?;
     ensure!(
         config.listen != config.admin || config.listen.port() == 0,
         "--listen and --admin are both {}; give them different ports",
@@ -29,6 +30,7 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
     preflight::out_folder(&args.out)?;
     let mut spec = preflight::spec("gate", controller, args.control.policy.clone());
     args.blocks.attach(&mut spec, Default::default)?;
+    args.fleet.check()?;
     args.caps.check("gate")?;
     args.backstop.rules().map(drop)
 }
@@ -48,7 +50,7 @@ impl Upkeep {
     ) -> anyhow::Result<Self> {
         let config = args.gate_config()?;
         // A process id is new after every restart.
-        let pace = args.pace.map(|pace| matches!(pace, Pace::Engine(_)));
+        let pace = args.pace.first().map(|pace| matches!(pace, Pacing::Named(Pace::Engine(_))));
         let mut names: Vec<String> = config.upstreams().map(|url| url.identity()).collect();
         names.push(format!("{pace:?}"));
         let model = Box::new(gate.model_reader(engine_api_key().as_deref())?);
