@@ -16,6 +16,7 @@ use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
 use crate::companions::demand::ScheduleArgs;
+use crate::companions::fleet::FleetArgs;
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
 use crate::control_args::ControlArgs;
@@ -77,6 +78,8 @@ pub struct Args {
     pub backstop: BackstopArgs,
     #[command(flatten)]
     pub blocks: BlocksArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }
 
 #[derive(Debug, clap::Args)]
