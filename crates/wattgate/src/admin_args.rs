@@ -1,12 +1,12 @@
 //! The flags for the admin token, and the client that `status` and `steer` call a run with.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde_json::Value;
-use wattgate_gate::AdminToken;
+use wattgate_gate::{AdminToken, Dashboard};
 use wattgate_meters::http::{Client, Credentials, Options, Url};
 
 use crate::commands::gate::parse_address;
@@ -23,7 +23,14 @@ pub struct TokenArgs {
 }
 
 impl TokenArgs {
-    pub fn read(&self) -> anyhow::Result<Option<AdminToken>> {
+    /// For a run that will listen on `address`.
+    pub fn read_for(&self, address: SocketAddr) -> anyhow::Result<Option<AdminToken>> {
+        let token = self.read()?;
+        Dashboard::check(address, token.as_ref())?;
+        Ok(token)
+    }
+
+    fn read(&self) -> anyhow::Result<Option<AdminToken>> {
         let Some(file) = &self.admin_token_file else {
             let given = std::env::var_os(TOKEN_VARIABLE).filter(|text| !text.is_empty());
             let token = given.map(|text| text.to_string_lossy().parse()).transpose();
@@ -50,9 +57,16 @@ pub struct RemoteArgs {
 impl RemoteArgs {
     pub fn open(&self) -> anyhow::Result<Remote> {
         let port = self.admin.trim_start_matches(':').parse::<u16>();
-        let text = port.map_or_else(|_| self.admin.clone(), |port| format!("127.0.0.1:{port}"));
+        let mut text = port.map_or_else(|_| self.admin.clone(), |port| format!("127.0.0.1:{port}"));
         let url = Url::parse(&text).context("cannot use --admin")?;
-        let token = self.token.read()?.or_else(|| AdminToken::left_for(local_address(&url)?));
+        let mut token = self.token.read()?;
+        if token.is_none()
+            && let Some(address) = local_address(&url)
+            && let Some(left) = AdminToken::left_for(address)
+        {
+            // Only to that very address: someone else may listen on another that `localhost` means.
+            (text, token) = (address.to_string(), Some(left));
+        }
         let credentials = token.as_ref().map(|token| Credentials::Bearer(token.reveal().into()));
         let client =
             Client::new(&text, Options { credentials, timeout: TIMEOUT, ..Options::default() })?;
@@ -60,10 +74,9 @@ impl RemoteArgs {
     }
 }
 
-/// Only such an address is sent a token that was not given.
 fn local_address(url: &Url) -> Option<SocketAddr> {
     let (_, authority) = url.origin().split_once("://").filter(|_| url.is_loopback())?;
-    parse_address(&authority.replace("localhost", &Ipv4Addr::LOCALHOST.to_string())).ok()
+    parse_address(authority).ok()
 }
 
 pub struct Remote {

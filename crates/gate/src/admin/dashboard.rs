@@ -74,28 +74,31 @@ pub(super) struct Past {
 }
 
 impl Dashboard {
-    /// Joins the loop that `spec` will start, for a listener on `address`.
+    /// Refuses a listener beyond loopback that has no token.
+    pub fn check(address: SocketAddr, token: Option<&AdminToken>) -> Result<(), TokenError> {
+        if token.is_some() || is_local(address) { Ok(()) } else { Err(TokenError::Needed(address)) }
+    }
+
+    /// Joins the loop that `spec` will start, for a listener that passes [`check`](Self::check).
     ///
-    /// Without a token, a listener beyond loopback is refused. One on loopback gets a new token,
-    /// which [`AdminToken::left_for`] finds for as long as the loop runs.
+    /// Without a token it makes one, which [`AdminToken::left_for`] finds while the loop runs.
     pub fn attach(
         &self,
         spec: &mut Spec,
         address: SocketAddr,
         token: Option<AdminToken>,
     ) -> Result<(), TokenError> {
-        let is_local = address.ip().to_canonical().is_loopback();
+        Self::check(address, token.as_ref())?;
         let (access, token_file) = match token {
             Some(token) => {
-                if !is_local && token.reveal().len() < SAFE_TOKEN_LENGTH {
+                if !is_local(address) && token.reveal().len() < SAFE_TOKEN_LENGTH {
                     tracing::warn!(
                         "the admin token is short enough to guess; use {SAFE_TOKEN_LENGTH} random characters or more"
                     );
                 }
                 (Access::Given(token), None)
             }
-            None if is_local => make_token(address),
-            None => return Err(TokenError::Needed(address)),
+            None => make_token(address),
         };
         let _ = self.0.access.set(access);
         let mut seen = self.0.seen.lock();
@@ -161,6 +164,10 @@ impl Dashboard {
         let seen = self.0.seen.lock();
         Past { series: seen.history.series(span_s, from_s), story: seen.story.clone() }
     }
+}
+
+fn is_local(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 /// A run that has nowhere to keep a token goes on, and cannot be steered.

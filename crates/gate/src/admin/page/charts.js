@@ -58,7 +58,7 @@ class Chart {
 
   show({ title, facts, note }, { points, startMs, range }) {
     Object.assign(this, { points, range, note });
-    fill(this.caption, tag("h3", title), facts && tag("p.facts", facts));
+    fill(this.caption, tag("h3", title), facts && tag("p.facts", facts.filter(Boolean).map((fact) => tag("span", fact))));
     this.holder.ariaLabel = `${this.caption.firstChild.textContent}: a chart. The arrow keys read its values.`;
     const values = this.lines.map((line) => points.map((point) => (point.isGap ? null : (line.of(point) ?? null))));
     this.plot.setData([points.map((point) => startMs / 1e3 + point.t_s), ...values]);
@@ -138,14 +138,14 @@ const SMALL = [
     title: "Limit and queue", applies: steers, format: number,
     lines: [line("running", "in_flight"), line("queued", "queued", "--second"), line("limit", "limit", "--faint", { dashed: true, of: nearLimit })],
   },
-  { title: "Duty", note: () => "of the time, work may run", applies: steers, format: percent, top: () => 1.05, lines: [line("", "duty")] },
+  { title: "Duty", note: () => "share of time to run", applies: steers, format: percent, top: () => 1.05, lines: [line("", "duty")] },
   { title: "Tokens a second", note: (now) => `${count(now.tokens)} in all, ${workSource(now)}`, format: number, lines: [line("", "tokens_per_s")] },
   {
-    title: "Joules per token", note: (now) => `${joules(now.run_joules_per_token)} in all, ${now.provenance}`, format: joules, top: nearUsual,
+    title: "Joules per token", note: (now) => `whole run ${joules(now.run_joules_per_token)}, ${now.provenance}`, format: joules, top: nearUsual,
     lines: [line("", "joules_per_token")],
   },
   {
-    title: "First token, p95", note: workSource, applies: (now) => now.recent_latency, format: duration,
+    title: "First token, p95", note: (now) => `(${workSource(now)})`, applies: (now) => now.recent_latency, format: duration,
     lines: [line("interactive", "interactive_first_token_p95_s"), line("batch", "batch_first_token_p95_s", "--second")],
   },
 ];
@@ -161,7 +161,7 @@ function budgetChart(budget, place) {
 }
 
 function budgetCaption(now, budget, place) {
-  if (!budget) return { title: "Power", facts: `${energy(now.energy_j)} in all · ${now.provenance}` };
+  if (!budget) return { title: "Power", facts: [`${energy(now.energy_j)} in all`, now.provenance] };
   const meter = budget.scope && now.other_meters?.find((it) => it.scope === budget.scope);
   const [cause, own] = [now.budget_causes[place] ?? "set", now.own_budgets?.[place]];
   const lowered = own?.watts > budget.watts ? `lowered from ${power(own.watts)} by ${words(cause)}` : `set by the ${words(cause)}`;
@@ -170,11 +170,11 @@ function budgetCaption(now, budget, place) {
   const facts = [
     `mean ${power(isBlind ? null : budget.mean_w)}`,
     `peak ${power(budget.peak_w || null)}`,
-    `over it ${percent(budget.recent_violation_share)} of recent time, ${percent(now.max_violations)} allowed`,
+    `recently over ${percent(budget.recent_violation_share)} (${percent(now.max_violations)} allowed)`,
     !budget.scope && now.margin_w != null && `guard's margin ${power(now.margin_w)}`,
     (meter || now).provenance,
   ];
-  return { title: [`${budgetName(budget)} `, held, cause !== "set" && chip(cause === "pool" ? "plain" : "warn", lowered)], facts: facts.filter(Boolean).join(" · ") };
+  return { title: [`${budgetName(budget)} `, held, cause !== "set" && chip(cause === "pool" ? "plain" : "warn", lowered)], facts };
 }
 
 let charts = { shape: null, budgets: [], small: [] };

@@ -7,16 +7,19 @@ const GRAVE = /^(unattainable|not_holding|.*stale|pacing_refused|resume_failed|c
 
 export const alarmTone = (name) => (GRAVE.test(name) ? "bad" : "warn");
 
-function verdict({ state, budgets, shadow }) {
+function verdict({ state, budgets, shadow, policy, alarms }) {
   const named = (some) => (some.length === 1 ? budgetName(some[0]) : `${some.length} budgets`);
   const broken = budgets.filter((budget) => !budget.holding);
+  const blamed = named(broken.length ? broken : budgets);
   if (state === "starting") return ["plain", "Starting"];
+  if (alarms.some(({ name }) => /^(controller_failed|loop_stalled)$/.test(name))) return ["bad", "Control has stopped"];
   if (state === "stale") return ["bad", "No fresh readings"];
   if (state === "policy_fault") return ["bad", "The policy has failed"];
   if (!budgets.length) return ["plain", "Measuring"];
-  if (state === "unattainable") return ["bad", `Cannot reach ${named(broken.length ? broken : budgets)}`];
-  if (state === "holding") return shadow ? ["warn", `Within ${named(budgets)}, not enforcing`] : ["good", `Holding ${named(budgets)}`];
-  return ["bad", `Not holding ${named(broken.length ? broken : budgets)}`];
+  if (state === "unattainable") return ["bad", `Cannot reach ${blamed}`];
+  const enforces = !shadow && policy !== "off";
+  if (state === "holding") return enforces ? ["good", `Holding ${named(budgets)}`] : ["warn", `Within ${named(budgets)}, not enforcing`];
+  return ["bad", enforces ? `Not holding ${blamed}` : `Passed ${blamed}, not enforcing`];
 }
 
 function modes(now) {
@@ -53,7 +56,8 @@ function figures(now) {
 
 export function showGlance(now) {
   const [tone, headline] = verdict(now);
-  const about = [now.upstream, `policy ${now.policy}`, `sensor ${now.sensor}`, `up ${duration(Math.max(1, Math.floor(now.uptime_s)))}`];
+  const upstream = now.replicas ? `${now.replicas.length} replicas` : now.upstream;
+  const about = [upstream && `in front of ${upstream}`, `policy ${now.policy}`, `sensor ${now.sensor}`, `up ${duration(Math.max(1, Math.floor(now.uptime_s)))}`];
   document.title = `${now.alarms.length ? `(${now.alarms.length}) ` : ""}${headline} · wattgate`;
   byId("verdict").className = `card ${tone}`;
   fill(byId("about"), about.filter(Boolean).join(" · "));

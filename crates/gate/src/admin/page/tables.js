@@ -1,7 +1,7 @@
 // The tables. One that has no rows is hidden with its card, unless it has words for that case.
 
 import { alarmTone, stateChip } from "./glance.js";
-import { byId, chip, count, duration, energy, fill, limit, moment, number, percent, power, tag, words, workSource } from "./text.js";
+import { byId, chip, count, duration, energy, fill, limit, moment, number, percent, power, tag, workSource } from "./text.js";
 
 const MOST_ROWS = 256;
 const MOST_DECISIONS = 6;
@@ -142,7 +142,7 @@ export function showTables(now, past, startMs) {
     ["Energy", (it) => energy(it.energy_j), ".figure"],
   ]);
   table("goals", now.goals, [
-    ["Goal", (it) => words(it.name)],
+    ["Goal", (it) => it.name],
     ["Limit", (it) => number(it.limit), ".figure"],
     ["Now", (it) => number(it.value), ".figure"],
     ["State", (it) => (it.met == null ? chip("plain", "not known yet") : stateChip(it.met ? "met" : "missed"))],

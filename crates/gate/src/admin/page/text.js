@@ -57,6 +57,7 @@ export const limit = (sequences) => (sequences >= 2 ** 32 - 1 ? "none" : count(s
 export const words = (name) => String(name).replaceAll("_", " ");
 
 export const duration = known((seconds) => {
+  if (seconds > 0 && seconds < 1e-4) return "<0.1 ms";
   if (seconds > 0 && seconds < 0.9995) return `${number(seconds * 1e3)} ms`;
   if (seconds < 59.95) return `${number(seconds)} s`;
   const [large, largeUnit, small, smallUnit] = [[86400, "d", 3600, "h"], [3600, "h", 60, "min"], [0, "min", 1, "s"]]
