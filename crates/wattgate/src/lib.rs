@@ -4,6 +4,7 @@
 //! wattgate::main(["wattgate", "simulate", "chat-8b"].map(Into::into));
 //! ```
 
+mod admin_args;
 mod arms;
 mod commands;
 mod companions;
@@ -44,13 +45,15 @@ struct Cli {
     /// Take settings from this TOML file, whose keys are the flags; a flag overrides its key, and --no-KEY leaves one out
     #[arg(long, global = true, value_name = "FILE", help_heading = "Every command")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    log: console::LogArgs,
 }
 
 /// Runs a command line, whose first word is the program's name. It takes the process over: call it
 /// once, and then exit.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let (cli, configured) = config::parse(words.into_iter().collect());
-    tracing_subscriber::fmt().with_writer(|| console::Log).with_target(false).without_time().init();
+    cli.log.start();
     cli.command.run(configured).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         if firmware_args::is_refusal(&error) || etcd_args::is_refusal(&error) {

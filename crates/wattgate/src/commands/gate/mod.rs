@@ -40,6 +40,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let controller =
         args.fleet.with_grant(&args.control, Some(&spec)).controller(args.sensor.interval_s)?;
     let mut gate = Gate::bind(config.clone())?;
+    gate.dashboard().attach(&mut spec, gate.admin_address(), args.token.read()?)?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
@@ -69,6 +70,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let session = Session::start(spec)?;
     let monitor = session.monitor();
     monitor.wait_for_proof(PROOF_HEAD_START_S);
+    gate.dashboard().steer_through(monitor.clone());
     gate.serve(move || monitor.status());
     announce(&gate, &config);
 
