@@ -83,6 +83,12 @@ impl Etcd {
             }
             self.current = (self.current + 1) % self.endpoints.len();
         }
+        // A server that wants a client certificate may only hang up.
+        let hung_up =
+            |why: &String| ["pipe", "reset", "certificate"].iter().any(|it| why.contains(it));
+        if self.endpoints.iter().any(|it| it.url().is_tls()) && failures.iter().any(hung_up) {
+            failures.push("a client certificate goes in --etcd-cert and --etcd-key".into());
+        }
         Err(FleetError::Unreachable(failures.join("; ")))
     }
 
@@ -115,6 +121,11 @@ impl Etcd {
         let mut headers = vec![("content-type", "application/json")];
         headers.extend(self.token.as_deref().map(|token| ("authorization", token)));
         let reply = client.send("POST", path, &headers, Some(body.to_string().as_bytes()))?;
+        if reply.status == 400 && reply.body.starts_with(b"CommonName") {
+            return Err(FleetError::Setup(
+                "with authentication on, etcd's JSON gateway refuses a client certificate that has a common name; make one without".into(),
+            ));
+        }
         let answer = match reply.status {
             200 => serde_json::from_slice(&reply.body).map(Ok),
             _ => serde_json::from_slice(&reply.body).map(Err),
