@@ -5,14 +5,14 @@ import re
 from harness.servers import REPOSITORY
 
 RUNBOOK = (REPOSITORY / "docs/runbook.md").read_text()
-# The ways in which a function that makes alarms names one: in place, in a call, or first in a tuple.
-NAMED = r'(?:\bname: |\balarm\(\s*|(?<![\w!])\(\s*)"([a-z_]+)"(?:\.into\(\))?,'
+# How a function that makes alarms names one: in place, in a call, or first in a tuple.
+NAMED = r'(?:\bAlarm \{\s*name: |\balarm\(\s*|(?<![\w!])\(\s*)"([a-z_]+)"(?:\.into\(\))?,'
 
 
 def alarms_in_the_source():
     names = set()
     for path in REPOSITORY.glob("crates/*/src/**/*.rs"):
-        for function in path.read_text().split("#[cfg(test)]")[0].split("fn "):
+        for function in path.read_text().split("mod tests {")[0].split("fn "):
             if re.search(
                 r"\bAlarm \{\s*name[:,][^}]*\}(?!\s*(=>|\)? =))|(?<![.\w])alarm\(", function
             ):

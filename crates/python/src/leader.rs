@@ -75,7 +75,11 @@ impl Leader {
     ) -> anyhow::Result<Self> {
         let mut admin = args.admin.map(AdminListener::bind).transpose()?;
         if let Some(admin) = &admin {
-            admin.dashboard().attach(&mut spec, admin.address(), args.token.read()?)?;
+            admin.dashboard().attach(
+                &mut spec,
+                admin.address(),
+                args.token.read_for(admin.address())?,
+            )?;
         }
         let server = Arc::new(Server::default());
         spec.control = args.control(&spec, job.sampling)?;

@@ -116,6 +116,8 @@ fn add_totals(metrics: &mut Metrics, shown: &Shown) {
         ("admitted_requests", "Generation requests sent on", traffic.admitted_requests as f64),
         ("queue_wait_seconds", "Time that admitted requests waited", traffic.queue_wait_s),
         ("upstream_errors", "Failed requests and broken replies", traffic.upstream_errors as f64),
+        ("slow_clients", "Clients cut off for being too slow", traffic.slow_clients as f64),
+        ("split_requests", "Requests that were sent in parts", traffic.split_requests as f64),
         ("fallbacks", "Times that the last safe setting took over", shown.fallback_count as f64),
         ("changes", "Changes made through the admin routes", shown.change_count as f64),
         (

@@ -76,7 +76,8 @@ pub(super) fn add(metrics: &mut Metrics, status: &Status) {
         let found = table.path[1..].iter().fold(outer, |value, key| &value[key]);
         table.add(metrics, found.as_array().map_or(std::slice::from_ref(found), Vec::as_slice));
     }
-    if let Some(events) = status.more.get("events").and_then(Value::as_array) {
+    let events = status.more.get("events").or_else(|| status.more.get("fleet")?.get("events"));
+    if let Some(events) = events.and_then(Value::as_array) {
         let running = events.iter().filter(|event| event["state"] == "running");
         let asked_w = running.filter_map(|event| event["asked_w"].as_f64()).reduce(f64::min);
         let help = "The mean limit of the demand-response event that is running";

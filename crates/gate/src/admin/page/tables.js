@@ -93,7 +93,7 @@ function showFleet({ fleet }) {
 function showEvents(now) {
   const at = (time) => (time ? moment(Date.parse(time)) : "further notice");
   const metAfter = (it) => (it.time_to_comply_s == null ? chip("bad", "not met") : duration(it.late_s + it.time_to_comply_s));
-  table("events", now.events?.toReversed(), [
+  table("events", (now.events ?? now.fleet?.events)?.toReversed(), [
     ["Event", (it) => [name(it.event), tag("small", chip(it.state === "running" ? "warn" : "plain", it.state), it.cut_short && "cut short")]],
     ["From", (it) => [at(it.start), tag("small", `until ${at(it.end)}`)], ".extra"],
     ["Asked", (it) => power(it.asked_w), ".figure"],

@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     scenario.check()?;
     let (ready, address) = mpsc::channel();
-    let showing = Showing { address: args.admin, token: args.token.read()?, ready };
+    let showing = Showing { address: args.admin, token: args.token.read_for(args.admin)?, ready };
     let out = match args.out {
         Some(out) => std::fs::create_dir_all(&out)
             .map(|()| out.clone())

@@ -39,8 +39,9 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let (mut spec, ties) = upstreams::open_sensors(&args.sensor, &upstreams)?;
     let controller =
         args.fleet.with_grant(&args.control, Some(&spec)).controller(args.sensor.interval_s)?;
+    let token = args.token.read_for(config.admin)?;
     let mut gate = Gate::bind(config.clone())?;
-    gate.dashboard().attach(&mut spec, gate.admin_address(), args.token.read()?)?;
+    gate.dashboard().attach(&mut spec, gate.admin_address(), token)?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();

@@ -25,6 +25,7 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
         "--listen and --admin are both {}; give them different ports",
         config.listen
     );
+    args.token.read_for(config.admin)?;
     Gate::check(config)?;
     preflight::sensors(&args.sensor.sensors)?;
     preflight::out_folder(&args.out)?;
