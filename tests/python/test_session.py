@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -118,6 +119,23 @@ def test_the_admin_routes_are_the_gates():
         assert keys <= json.loads(get("/status")).keys()
         assert "wattgate_generated_tokens_total" in get("/metrics")
         assert get("/healthz") == "ok\n" and "<title>wattgate" in get("/")
+
+
+def test_a_schedule_lowers_a_budget_that_an_operator_sets_with_the_token():
+    token = "a-token-that-is-long-enough-for-anyone"
+    Path("token").write_text(token)
+    halves = [("00:00", "12:00"), ("12:00", "00:00")]
+    periods = (f"[[period]]\nfrom = '{a}'\nto = '{b}'\nbudget = '50%'\n" for a, b in halves)
+    Path("day.toml").write_text("format = 1\ntimezone = 'UTC'\n" + "".join(periods))
+    options = {"schedule": Path("day.toml"), "admin": "127.0.0.1:0", "admin_token_file": "token"}
+    with wattgate.Session("100W@2s", **options, **CPU) as session:
+        wait_until(lambda: session.status()["budgets"][0]["watts"] == 50)
+        steer = urllib.request.Request(f"{session.admin_url}/steer", b'{"budget": "60W@2s"}')
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            urllib.request.urlopen(steer, timeout=30)
+        steer.add_header("Authorization", f"Bearer {token}")
+        urllib.request.urlopen(steer, timeout=30).close()
+        wait_until(lambda: session.status()["budgets"][0]["watts"] == 30)
 
 
 def test_the_limiter_keeps_threads_to_the_limit():

@@ -2,6 +2,8 @@ import copy
 import json
 import logging
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import wattgate
 import wattgate.torch
 import wattgate.transformers
 import wattgate.trl
+from pool_rig.etcd import Cluster
 from training import tiny, trained, weights, with_noise_fixed_per_row
 
 SLACK = {"budget": "900W", **CPU}
@@ -43,6 +46,20 @@ def test_the_budget_holds_in_rollout_and_update_and_the_weights_are_bit_identica
     assert analysis["tokens"] == round(sum(5 * 16 * it["completions/mean_length"] for it in logged))
     assert logged[-1]["power/tokens"] == analysis["tokens"]
     assert logged[-1]["power/mean_w"] < 5 and logged[-1]["power/measured"] == 0
+
+
+def test_a_pool_gives_the_budget(tmp_path):
+    with Cluster(tmp_path, 1) as etcd:
+        pool = f"{etcd.urls[0]}/rack"
+        command = [sys.executable, "-m", "wattgate", "fleet", "set", pool, "--budget=2W@2s"]
+        subprocess.run(command, check=True, timeout=120)
+        trainer = tiny.trainer(max_steps=4)
+        attachment = wattgate.trl.attach(trainer, fleet=pool, floor="1.8W", member="grpo", **CPU)
+        trainer.train()
+    status = attachment.session.status()
+    assert status["fleet"]["name"] == "grpo" and 1.8 <= status["budgets"][0]["watts"] <= 2
+    assert attachment.session.summary["paused_s"] > 0
+    assert torch.equal(weights(trainer), trained(max_steps=4))
 
 
 def test_splitting_leaves_the_weights_bit_identical_when_noise_is_fixed_per_row():
