@@ -138,6 +138,16 @@ def test_a_schedule_lowers_a_budget_that_an_operator_sets_with_the_token():
         wait_until(lambda: session.status()["budgets"][0]["watts"] == 30)
 
 
+def test_a_session_is_steered_by_command_with_a_token_of_its_own_on_loopback_only(tmp_path):
+    with pytest.raises(wattgate.Error, match="admin_token_file="):
+        wattgate.Session("50W@2s", admin="0.0.0.0:0", **CPU)
+    with wattgate.Session("50W@2s", admin="127.0.0.1:0", out=tmp_path, **CPU) as session:
+        steer = ["steer", "--admin", session.admin_url, "--budget", "40W", "--by", "alice"]
+        subprocess.run([sys.executable, "-m", "wattgate", *steer], check=True)
+        assert session.status()["budgets"][0]["watts"] == 40
+    assert "alice" in (session.dir / "events-000001.jsonl").read_text()
+
+
 def test_the_limiter_keeps_threads_to_the_limit():
     running, most = [], []
 

@@ -1,7 +1,7 @@
 // The tables. One that has no rows is hidden with its card, unless it has words for that case.
 
 import { alarmTone, stateChip } from "./glance.js";
-import { byId, chip, count, duration, energy, fill, limit, moment, number, percent, power, tag, words, workSource } from "./text.js";
+import { byId, chip, count, duration, energy, fill, limit, moment, number, percent, power, tag, workSource } from "./text.js";
 
 const MOST_ROWS = 256;
 const MOST_DECISIONS = 6;
@@ -93,7 +93,7 @@ function showFleet({ fleet }) {
 function showEvents(now) {
   const at = (time) => (time ? moment(Date.parse(time)) : "further notice");
   const metAfter = (it) => (it.time_to_comply_s == null ? chip("bad", "not met") : duration(it.late_s + it.time_to_comply_s));
-  table("events", now.events?.toReversed(), [
+  table("events", (now.events ?? now.fleet?.events)?.toReversed(), [
     ["Event", (it) => [name(it.event), tag("small", chip(it.state === "running" ? "warn" : "plain", it.state), it.cut_short && "cut short")]],
     ["From", (it) => [at(it.start), tag("small", `until ${at(it.end)}`)], ".extra"],
     ["Asked", (it) => power(it.asked_w), ".figure"],
@@ -142,7 +142,7 @@ export function showTables(now, past, startMs) {
     ["Energy", (it) => energy(it.energy_j), ".figure"],
   ]);
   table("goals", now.goals, [
-    ["Goal", (it) => words(it.name)],
+    ["Goal", (it) => it.name],
     ["Limit", (it) => number(it.limit), ".figure"],
     ["Now", (it) => number(it.value), ".figure"],
     ["State", (it) => (it.met == null ? chip("plain", "not known yet") : stateChip(it.met ? "met" : "missed"))],
