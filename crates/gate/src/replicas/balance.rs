@@ -90,8 +90,7 @@ impl Balance {
         }
         if now_s >= self.plan_at_s {
             self.plan_at_s = now_s + PLAN_EVERY_S;
-            let speeds = fill_in(board.standings.iter().map(|it| it.timings.speed()).collect())
-                .unwrap_or_else(|| vec![Speed::ASSUMED; self.learned.len()]);
+            let speeds = speeds(board);
             weigh(board, &speeds);
             if may_spare
                 && self.has_settled(board, now_s)
@@ -103,11 +102,9 @@ impl Balance {
     }
 
     fn has_settled(&self, board: &Board, now_s: f64) -> bool {
-        let load = |is_spared| -> f64 {
-            let part = board.standings.iter().filter(|it| it.is_spared == is_spared);
-            part.map(|it| f64::from(it.in_flight)).sum()
-        };
-        let has_emptied = load(true) <= 0.1 * load(false);
+        let spared = board.standings.iter().filter(|standing| standing.is_spared);
+        let has_emptied =
+            spared.map(|it| f64::from(it.in_flight)).sum::<f64>() <= 0.1 * self.demand;
         now_s - self.changed_at_s >= if has_emptied { DWELL_S } else { LONGEST_DWELL_S }
     }
 
@@ -144,7 +141,9 @@ impl Balance {
     /// Whether it changed which replicas are spared. `None` while too little is known.
     fn plan(&self, board: &mut Board, sight: &Sight, speeds: Vec<Speed>) -> Option<bool> {
         let powers = self.learned.iter().map(|it| it.extra_w.shape(sight.now_s));
-        let shapes = fill_in(powers.collect())?.into_iter().zip(speeds);
+        let powers: Vec<_> = powers.collect();
+        let any = powers.iter().flatten().next()?.clone();
+        let shapes = powers.into_iter().map(|own| own.unwrap_or_else(|| any.clone())).zip(speeds);
         let fittest: Fitness = (0..self.learned.len()).map(|it| board.fitness(it, false)).min()?;
         // Whatever the other devices draw is not there to be spent.
         let mut headroom_w =
@@ -178,10 +177,13 @@ impl Balance {
     }
 }
 
-/// Takes a replica of which nothing is known to be like the first of which something is.
-fn fill_in<T: Clone>(shapes: Vec<Option<T>>) -> Option<Vec<T>> {
-    let known = shapes.iter().flatten().next()?.clone();
-    Some(shapes.into_iter().map(|shape| shape.unwrap_or_else(|| known.clone())).collect())
+/// A replica that has been seen only at far lighter loads is taken to be like the busiest.
+fn speeds(board: &Board) -> Vec<Speed> {
+    let own: Vec<_> = board.standings.iter().map(|standing| standing.timings.speed()).collect();
+    let busiest = own.iter().flatten().max_by(|a, b| a.load.total_cmp(&b.load));
+    let busiest = busiest.copied().unwrap_or(Speed::ASSUMED);
+    let is_comparable = |speed: &Speed| speed.load >= LEAST_WEIGHT * busiest.load;
+    own.into_iter().map(|speed| speed.filter(is_comparable).unwrap_or(busiest)).collect()
 }
 
 /// Gives each replica a share of the load by what it would make of an equal one.

@@ -4,8 +4,9 @@
 //! anything finer, and a line also covers an engine whose slots are full.
 
 const REMEMBERED_S: f64 = 120.0;
-/// The share of a token's time that is taken to be due to the load, until loads have differed.
-const USUAL_LOAD_SHARE: f64 = 0.3;
+/// Until loads have differed, tokens are taken to come half as fast at this load as alone, as they
+/// do for an 8B model on an H100.
+const USUAL_HALVING_LOAD: f64 = 70.0;
 /// A spread of loads of this share of their mean counts as much as that assumption.
 const TELLING_SPREAD: f64 = 0.2;
 
@@ -40,10 +41,11 @@ impl Timings {
         let variance = self.load_squared / self.tokens - load * load;
         let covariance = self.load_token_s / self.tokens - load * token_s;
         let (steepest, assumed) = (token_s / load, (TELLING_SPREAD * load).powi(2));
-        let slope = (covariance + assumed * USUAL_LOAD_SHARE * steepest) / (variance + assumed);
+        let slope =
+            (covariance + assumed * token_s / (load + USUAL_HALVING_LOAD)) / (variance + assumed);
         let sequence_s = slope.max(0.0).min(0.99 * steepest);
         let step_s = token_s - sequence_s * load;
-        (self.tokens > 0.0).then_some(Speed { step_s, sequence_s, seen_s: self.seen_s })
+        (self.tokens > 0.0).then_some(Speed { step_s, sequence_s, seen_s: self.seen_s, load })
     }
 }
 
@@ -53,11 +55,14 @@ pub(super) struct Speed {
     sequence_s: f64,
     /// How much of the replica's time it rests on.
     pub(super) seen_s: f64,
+    /// The mean load that it was seen at.
+    pub(super) load: f64,
 }
 
 impl Speed {
-    /// Only for comparing replicas of which nothing is known: about an 8B model on an H100.
-    pub(super) const ASSUMED: Self = Self { step_s: 0.007, sequence_s: 0.0001, seen_s: 0.0 };
+    /// Only for comparing replicas of which nothing is known.
+    pub(super) const ASSUMED: Self =
+        Self { step_s: USUAL_HALVING_LOAD, sequence_s: 1.0, seen_s: 0.0, load: 1.0 };
 
     pub(super) fn tokens_per_s(self, sequences: f64) -> f64 {
         let sequences = sequences.max(1.0);
