@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use wattgate_report::format::{percent, power};
+use wattgate_stats::median;
 
 use crate::DeviceStats;
 
@@ -68,10 +69,4 @@ fn among(peers: &[&DeviceStats]) -> Vec<Straggler> {
         (!signs.is_empty()).then(|| Straggler { id: device.id.clone(), power_change, evidence })
     };
     peers.iter().filter_map(|device| judge(device)).collect()
-}
-
-pub(crate) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    Some(0.5 * (values.get(values.len() / 2)? + values[(values.len() - 1) / 2]))
 }

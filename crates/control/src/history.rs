@@ -46,7 +46,7 @@ impl EnergyHistory {
 
     /// Energy from the start of the unbroken row until `at_s`, which is clamped to what is kept.
     pub fn energy_until_j(&self, at_s: f64) -> f64 {
-        let next = self.points.partition_point(|(point_s, _)| *point_s <= at_s);
+        let next = self.first_after(at_s);
         match (next.checked_sub(1).map(|index| self.points[index]), self.points.get(next)) {
             (Some((from_s, from_j)), Some((to_s, to_j))) => {
                 from_j + (to_j - from_j) * (at_s - from_s) / (to_s - from_s)
@@ -54,6 +54,33 @@ impl EnergyHistory {
             (Some((_, energy_j)), None) | (None, Some(&(_, energy_j))) => energy_j,
             (None, None) => 0.0,
         }
+    }
+
+    /// The place of the first point after `at_s`. Points come about evenly, so the search begins
+    /// where that would put it, and a long window costs no more than a short one.
+    fn first_after(&self, at_s: f64) -> usize {
+        let (Some(start_s), Some(end_s)) = (self.start_s(), self.end_s()) else { return 0 };
+        let count = self.points.len();
+        if at_s >= end_s {
+            return count;
+        }
+        let is_after = |place: usize| self.points[place].0 > at_s;
+        let guess = ((at_s - start_s) / (end_s - start_s) * (count - 1) as f64) as usize;
+        let (mut low, mut high, mut reach) = (guess.min(count - 1), (guess + 1).min(count - 1), 1);
+        while low > 0 && is_after(low) {
+            (low, high, reach) = (low.saturating_sub(reach), low, 2 * reach);
+        }
+        while high < count - 1 && !is_after(high) {
+            (low, high, reach) = (high, (high + reach).min(count - 1), 2 * reach);
+        }
+        if is_after(low) {
+            return 0;
+        }
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            (low, high) = if is_after(middle) { (low, middle) } else { (middle, high) };
+        }
+        high
     }
 
     /// The mean over the part of `from_s..to_s` that is known.
@@ -92,5 +119,19 @@ mod tests {
         history.push(6.0, 7.0, 50.0);
         assert_eq!(history.whole_window_w(4.0), None);
         assert_eq!(history.recent_w(4.0), Some(50.0));
+    }
+
+    #[test]
+    fn a_time_is_found_among_very_uneven_points() {
+        let (mut history, mut end_s) = (EnergyHistory::new(1e9), 0.0);
+        for span in 0..200 {
+            let start_s = end_s;
+            end_s += if (40..50).contains(&span) { 30.0 } else { 0.25 };
+            history.push(start_s, end_s, 100.0);
+        }
+        for at_s in (-8..3000).map(|eighth| f64::from(eighth) / 8.0) {
+            let expected = history.points.partition_point(|(point_s, _)| *point_s <= at_s);
+            assert_eq!(history.first_after(at_s), expected, "{at_s}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::series::{Point, Series, Store};
-use crate::trace::{Clock, DeviceInfo, DeviceTrace, PhaseMark, Side, Source, Trace};
+use crate::trace::{Clock, DeviceInfo, DeviceTrace, PhaseMark, Side, Trace};
 
 /// Names a device of the builder that gave it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -68,10 +68,6 @@ impl TraceBuilder {
 
     pub fn set_clock(&mut self, clock: Clock) {
         self.trace.clock = clock;
-    }
-
-    pub fn add_source(&mut self, source: Source) {
-        self.trace.sources.push(source);
     }
 
     pub fn warn(&mut self, warning: impl Into<String>) {

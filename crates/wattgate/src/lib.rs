@@ -32,6 +32,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+/// For the fuzzer.
+#[doc(hidden)]
+pub use config::rehearse_tables;
 
 /// Exit status for bad usage or input; clap uses the same.
 const BAD_INPUT: u8 = 2;

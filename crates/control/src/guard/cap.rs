@@ -1,14 +1,12 @@
 //! Steers the firmware cap. It is the cheapest lever, so it leads wherever its range reaches.
 
 use super::boost::Boost;
-use super::room::Room;
+use super::forecast::{Forecast, REPAYMENT};
 use super::thrift::Thrift;
 use crate::{CapRange, Config, EnergyHistory, Objective, Reason};
 
 /// A new cap is taken to act within this long.
 const CAP_DELAY_S: f64 = 0.5;
-/// Borrowing stops where repaying it would take the cap under this share of the aim.
-const REPAYMENT: f64 = 0.8;
 /// A cap that power passes by this share of the aim is not doing its job.
 const IGNORED: f64 = 0.08;
 const RETRY_AFTER_S: f64 = 900.0;
@@ -107,21 +105,24 @@ impl CapLever {
         }
     }
 
-    /// Sets the cap for `rooms`, of which the budgets' come first, and says what set it.
-    pub(super) fn follow(&mut self, rooms: &[Room]) -> Reason {
-        let level_w = |(index, room): (usize, &Room)| {
-            let boost_w = self.boosts.get(index).map_or(0.0, |(_, boost)| boost.watts());
+    /// Sets the cap, if there is one, and says what set it. The budgets' rooms come first.
+    pub(super) fn follow(&mut self, forecast: &Forecast<'_>) -> Reason {
+        if self.range.is_none() {
+            self.steer(0.0, forecast.lowest_aim_w());
+            return Reason::Budget;
+        }
+        let mut boosts = self.boosts.iter();
+        let (level_w, reason) = forecast.tightest(|room| {
+            let boost_w = boosts.next().map_or(0.0, |(_, boost)| boost.watts());
             let hard_w =
                 room.highest_level_w(CAP_DELAY_S, REPAYMENT * room.aim_w, 0.5 * room.margin_w);
             // What was never borrowed need not be repaid.
             let highest_w =
                 self.asked.recent_w(room.window_s).unwrap_or(0.0).max(room.aim_w + boost_w);
             let owes = highest_w > room.aim_w + 0.5 * room.margin_w;
-            (if owes { hard_w.min(room.aim_w + boost_w) } else { room.aim_w }, room.reason)
-        };
-        let tightest = rooms.iter().enumerate().map(level_w).min_by(|a, b| a.0.total_cmp(&b.0));
-        let (level_w, reason) = tightest.unwrap_or((self.aim_w, Reason::Budget));
-        self.steer(level_w, rooms.iter().map(|room| room.aim_w).fold(f64::INFINITY, f64::min));
+            if owes { hard_w.min(room.aim_w + boost_w) } else { room.aim_w }
+        });
+        self.steer(level_w, forecast.lowest_aim_w());
         reason
     }
 

@@ -5,7 +5,7 @@ use crate::model::PowerModel;
 use crate::{Allowance, Load, Reason};
 
 /// How far under the aim power is later held, to repay a window's slack that was spent.
-const REPAYMENT: f64 = 0.8;
+pub(super) const REPAYMENT: f64 = 0.8;
 /// The error in a prompt's cost grows with the prompt, which a fixed margin would not cover.
 const PREFILL_CAUTION: f64 = 1.04;
 
@@ -55,7 +55,8 @@ impl Forecast<'_> {
         self.tightest(|room| room.aim_w).0
     }
 
-    fn tightest(&self, level_w: impl Fn(&Room) -> f64) -> (f64, Reason) {
+    /// The lowest level of any room, and its reason. The rooms are taken in order.
+    pub(super) fn tightest(&self, mut level_w: impl FnMut(&Room) -> f64) -> (f64, Reason) {
         let levels = self.rooms.iter().map(|room| (level_w(room), room.reason));
         levels.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((f64::INFINITY, Reason::Budget))
     }

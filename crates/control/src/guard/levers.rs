@@ -50,7 +50,7 @@ impl Guard {
 
     /// Lifts the model's ceilings where another lever does the work, or a trial is under way.
     pub(super) fn choose_levers(&mut self) {
-        let reason = self.cap.follow(self.known.forecast().rooms);
+        let reason = self.cap.follow(&self.known.forecast());
         let own = self.ceilings;
         let fixed = |limit, duty, reason| Ceilings {
             by_power: limit,

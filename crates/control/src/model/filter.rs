@@ -39,7 +39,13 @@ impl<const N: usize> Filter<N> {
         noise_variance: f64,
     ) {
         let features = &features[..USED];
-        let spread: [f64; USED] = from_fn(|row| dot(&self.covariance[row], features));
+        // The covariance is symmetric, and adding up its rows is vectorised where a dot is not.
+        let mut spread = [0.0; USED];
+        for (row, feature) in self.covariance.iter().zip(features) {
+            for column in 0..USED {
+                spread[column] += row[column] * feature;
+            }
+        }
         let weight = 1.0 / (dot(&spread, features).max(0.0) + noise_variance);
         for row in 0..USED {
             self.coefficients[row] += spread[row] * weight * error;

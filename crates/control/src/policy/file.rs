@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
+use sha2::{Digest, Sha256};
 use thiserror::Error;
 
 use super::ppo::{CHOICES, FEATURES, ROUND_FEATURES, SAMPLING_CHOICES};
@@ -12,6 +13,8 @@ use super::{Layer, Network};
 const FORMAT: &str = "wattgate-policy";
 /// Version 1 is the same, without a sampling network.
 const FORMAT_VERSION: &str = "2";
+/// Begins the part of the stamp that vouches for the weights. Older files have none.
+const CHECKSUM: &str = " sha256=";
 const LEVERS: &str = "layers";
 const SAMPLING: &str = "sampling";
 
@@ -58,7 +61,7 @@ impl Weights {
             .collect::<Result<Vec<_>, _>>()
             .map_err(damaged)?;
         // One key, because several would be written in a different order each time.
-        let stamp = format!("{FORMAT_VERSION}; {trained_by}");
+        let stamp = format!("{FORMAT_VERSION};{CHECKSUM}{}; {trained_by}", self.checksum());
         safetensors::serialize(views, Some(HashMap::from([(FORMAT.to_owned(), stamp)])))
             .map_err(damaged)
     }
@@ -66,18 +69,33 @@ impl Weights {
     pub fn load(file: &[u8]) -> Result<Self, PolicyFileError> {
         let (_, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
         let stamp = header.metadata().as_ref().and_then(|metadata| metadata.get(FORMAT));
-        let version = stamp
-            .and_then(|stamp| stamp.split(';').next())
+        let mut parts = stamp.map_or("", String::as_str).split(';');
+        let version = (parts.next().filter(|version| version.parse::<u32>().is_ok()))
             .ok_or_else(|| damaged("no format version"))?;
         if !["1", FORMAT_VERSION].contains(&version) {
             return Err(PolicyFileError::Newer(version.chars().take(20).collect()));
         }
         let tensors = SafeTensors::deserialize(file).map_err(damaged)?;
-        Ok(Self {
+        let weights = Self {
             levers: network(&tensors, LEVERS, FEATURES, &CHOICES)?
                 .ok_or_else(|| damaged("no layers"))?,
             sampling: network(&tensors, SAMPLING, ROUND_FEATURES, &SAMPLING_CHOICES)?,
-        })
+        };
+        match parts.next().and_then(|part| part.strip_prefix(CHECKSUM)) {
+            Some(stated) if stated != weights.checksum() => {
+                Err(damaged("its weights do not match their checksum"))
+            }
+            _ => Ok(weights),
+        }
+    }
+
+    fn checksum(&self) -> String {
+        let mut hash = Sha256::new();
+        for layer in [&self.levers].into_iter().chain(&self.sampling).flat_map(|net| &net.layers) {
+            let values = layer.weights.iter().chain(&layer.biases);
+            hash.update(values.flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>());
+        }
+        format!("{:x}", hash.finalize())
     }
 }
 
@@ -137,6 +155,9 @@ mod tests {
         for length in [0, 7, 100, SHIPPED.len() - 1] {
             assert!(matches!(Weights::load(&SHIPPED[..length]), Err(PolicyFileError::Damaged(_))));
         }
+        let mut flipped = SHIPPED.to_vec();
+        flipped[SHIPPED.len() - 400] ^= 1;
+        assert!(Weights::load(&flipped).unwrap_err().to_string().contains("checksum"));
         let refusal =
             |weights: &Weights| Weights::load(&weights.save("").unwrap()).unwrap_err().to_string();
         weights.levers.layers[0].weights[3] = f32::NAN;

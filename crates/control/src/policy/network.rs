@@ -18,14 +18,18 @@ impl Network {
     pub fn forward(&self, input: &[f32]) -> Vec<f32> {
         let mut values = input.to_vec();
         for (index, layer) in self.layers.iter().enumerate() {
-            let rows = layer.weights.chunks_exact(layer.inputs.max(1)).zip(&layer.biases);
-            let sums = rows
-                .map(|(row, bias)| bias + row.iter().zip(&values).map(|(a, b)| a * b).sum::<f32>());
-            values = if index + 1 < self.layers.len() {
-                sums.map(f32::tanh).collect()
-            } else {
-                sums.collect()
-            };
+            // Input by input, so that no addition waits for the one before it.
+            let mut sums = vec![0.0; layer.biases.len()];
+            for (input, value) in values.iter().enumerate().take(layer.inputs) {
+                for (sum, row) in sums.iter_mut().zip(layer.weights.chunks_exact(layer.inputs)) {
+                    *sum += row[input] * value;
+                }
+            }
+            let is_hidden = index + 1 < self.layers.len();
+            for (sum, bias) in sums.iter_mut().zip(&layer.biases) {
+                *sum = if is_hidden { (bias + *sum).tanh() } else { bias + *sum };
+            }
+            values = sums;
         }
         values
     }

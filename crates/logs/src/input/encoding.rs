@@ -8,17 +8,6 @@ const PIECE_BYTES: u64 = 64 << 10;
 const BINARY_SAMPLE_BYTES: usize = 8192;
 const ESCAPE: u8 = 0x1b;
 
-/// `Some(true)` for big-endian UTF-16. Without a byte-order mark, ASCII shows as every other byte.
-pub fn utf16_byte_order(head: &[u8]) -> Option<bool> {
-    match head {
-        [0xff, 0xfe, ..] => Some(false),
-        [0xfe, 0xff, ..] => Some(true),
-        [1..=0x7f, 0, 1..=0x7f, 0, 1..=0x7f, 0, ..] => Some(false),
-        [0, 1..=0x7f, 0, 1..=0x7f, 0, 1..=0x7f, ..] => Some(true),
-        _ => None,
-    }
-}
-
 /// Characters outside the basic plane, which only ever appear in labels, become U+FFFD.
 pub fn from_utf16(mut stream: Stream<'_>, big_endian: bool) -> Stream<'_> {
     let mut raw = Vec::new();

@@ -55,7 +55,7 @@ impl<'a> Input<'a> {
         if let Some(advice) = foreign_container(&input.head) {
             return Err(Fault::NotALog(advice.into()));
         }
-        if let Some(big_endian) = encoding::utf16_byte_order(&input.head) {
+        if let Some(big_endian) = wattgate_text::utf16_byte_order(&input.head) {
             input.wrappers.push("UTF-16");
             input.wrap(|stream| Ok(encoding::from_utf16(stream, big_endian)))?;
         }

@@ -48,6 +48,16 @@ pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
     }
 }
 
+/// Reads a file, and parses each command that has a table in it. Nothing that it names is opened.
+pub fn rehearse_tables(path: &Path) -> anyhow::Result<()> {
+    let file = File::read(path)?;
+    for (names, _) in leaves(&definitions()).into_iter().filter(|(names, _)| file.has_table(names))
+    {
+        Configured::rehearse(&file, &names.iter().map(Into::into).collect::<Vec<_>>(), false)?;
+    }
+    Ok(())
+}
+
 /// Every command and flag, with the global flags handed down.
 pub fn definitions() -> clap::Command {
     let mut root = Cli::command().disable_help_subcommand(true);

@@ -1,10 +1,22 @@
-//! `simulate`, `train` and `demo`, through the real binary.
+//! `simulate`, `train` and `demo`, through the real binary, and every loader on damaged files.
 #![cfg(test)]
+
+// The fuzz targets find libFuzzer and what they share under these names.
+extern crate self as libfuzzer_sys;
+extern crate self as wattgate_fuzz;
+
+mod damage;
+#[path = "../../../../fuzz/src/inputs.rs"]
+mod inputs;
+#[path = "../../../../fuzz/src/logs.rs"]
+mod logs;
 
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use damage::fuzzer_mutate;
+use inputs::{accepted, file_of, swap_a_number, text_of};
 use serde_json::Value;
 
 const CHAT: &str = include_str!("../../../sim/scenarios/chat-8b.toml");
