@@ -27,7 +27,7 @@ from harness.servers import call, free_ports, serving
 
 BUDGET_W, LIMIT_W = 1200.0, 900.0
 IDLE_W, SEQUENCE_W, CLIENTS = 300.0, 15.0, 100
-WARM_UP_S, EVENT_S, AFTER_S = 30.0, 40.0, 40.0
+WARM_UP_S, EVENT_S, AFTER_S = 30.0, 60.0, 40.0
 RAMP_OUT_W_PER_S = 0.01 * BUDGET_W
 TOKEN_S, STEP_S = 0.02, 0.05
 
@@ -36,9 +36,10 @@ TOKEN_S, STEP_S = 0.02, 0.05
 class Case:
     notice_s: float
     longest_request_s: float
+    window_s: float = 1.0
 
 
-CASES = [Case(20, 3), Case(0, 3), Case(0, 12)]
+CASES = [Case(20, 3), Case(0, 3), Case(0, 12), Case(50, 3, 30), Case(0, 3, 30)]
 
 
 class Site(ThreadingHTTPServer):
@@ -110,7 +111,7 @@ def drive(wattgate: str, case: Case, site: Site, folder: Path) -> float:
     os.mkfifo(meter)
     listen, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
     command = [wattgate, "gate", "--upstream", site.url, "--listen", listen, "--admin", admin]
-    command += ["--budget", f"{BUDGET_W:g}W", "--schedule", str(schedule)]
+    command += ["--budget", f"{BUDGET_W:g}W@{case.window_s:g}s", "--schedule", str(schedule)]
     command += ["--sensor", f"cmd:cat {meter},stream,scope=board", "--out", str(folder / "run")]
 
     def send(number: int) -> None:
@@ -123,10 +124,10 @@ def drive(wattgate: str, case: Case, site: Site, folder: Path) -> float:
         serving(command, f"http://{admin}/status", folder / "gate.log"),
         closed_loop(CLIENTS, send),
     ):
-        time.sleep(WARM_UP_S + 2 * case.longest_request_s)
+        time.sleep(WARM_UP_S + 2 * case.longest_request_s + case.window_s)
         start_s = time.monotonic() + case.notice_s
         site.events = [cut(case.notice_s)]
-        time.sleep(case.notice_s + EVENT_S + AFTER_S)
+        time.sleep(case.notice_s + EVENT_S + AFTER_S + case.window_s)
     return start_s
 
 

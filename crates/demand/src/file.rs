@@ -126,7 +126,9 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<Schedule, String> {
                 "it has format {newer}, and this wattgate reads {FORMAT}; upgrade"
             ));
         }
-        _ => return Err(format!("it must begin with the line `format = {FORMAT}`")),
+        _ => {
+            return Err(format!("it must begin with the line `format = {FORMAT}`, without quotes"));
+        }
     }
     let file: File = toml::from_str(text).map_err(unreadable)?;
     let zone = file.timezone.as_deref().map(zone_named).transpose()?;
@@ -152,7 +154,7 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<Schedule, String> {
         });
     let series = [(Cause::Price, file.price), (Cause::Carbon, file.carbon)];
     let series = series.into_iter().filter_map(|(cause, entry)| {
-        let series = entry?.series(cause, folder, file.timezone.as_ref(), file.openadr.is_some());
+        let series = entry?.series(cause, folder, file.openadr.is_some());
         Some(series.map_err(|why| format!("[{}]: {why}", cause.name())))
     });
     let series = series.collect::<Result<_, _>>()?;
@@ -230,13 +232,7 @@ impl EventEntry {
 }
 
 impl SeriesEntry {
-    fn series(
-        self,
-        cause: Cause,
-        folder: &Path,
-        timezone: Option<&String>,
-        has_server: bool,
-    ) -> Result<Series, String> {
+    fn series(self, cause: Cause, folder: &Path, has_server: bool) -> Result<Series, String> {
         if self.file.is_none() && (!has_server || self.missing.is_some()) {
             return Err("name the series' `file`".into());
         }
@@ -245,7 +241,7 @@ impl SeriesEntry {
             path: folder.join(file),
             column: self.column.map(|it| it.0),
             unit: self.unit,
-            timezone: self.timezone.or(timezone.cloned()),
+            timezone: self.timezone,
             date_order: self.date_order,
             stamp: None,
         });

@@ -10,7 +10,7 @@ use wattgate_analysis::EventReport;
 
 use crate::event::Event;
 use crate::feed::{Feed, News};
-use crate::ramp::Position;
+use crate::ramp::{Position, Ramps};
 use crate::schedule::{Schedule, ScheduleError, zone_named};
 use crate::span::{Span, seconds};
 use crate::tally::{Moment, Tally};
@@ -28,6 +28,15 @@ pub struct Step {
     pub cause: &'static str,
     /// What an operator should know of, for as long as it lasts.
     pub problem: Option<String>,
+}
+
+/// What a budget's window means for a step.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Window {
+    /// How long the mean takes to follow the power. Limits are reached that much earlier.
+    pub lag_s: f64,
+    /// The draw over the window, by which reports then judge whether a limit is met.
+    pub mean_w: Option<f64>,
 }
 
 /// What another follower needs to take over.
@@ -84,25 +93,26 @@ impl Follower {
 
     /// Call at least every few seconds, with the usual budget. It never blocks.
     pub fn step(&mut self, now: Timestamp, budget_w: f64, draw_w: Option<f64>) -> Step {
-        self.step_with_mean(now, budget_w, draw_w, None)
+        self.step_over(now, budget_w, draw_w, Window::default())
     }
 
-    /// As [`step`](Self::step), for a budget with a long window: `mean_w` is the draw over that
-    /// window, by which reports then judge whether a limit is met.
-    pub fn step_with_mean(
+    /// As [`step`](Self::step), for a budget with a long window.
+    pub fn step_over(
         &mut self,
         now: Timestamp,
         budget_w: f64,
         draw_w: Option<f64>,
-        mean_w: Option<f64>,
+        window: Window,
     ) -> Step {
         let now_s = seconds(now);
-        let [draw_w, mean_w] = [draw_w, mean_w].map(|watts| watts.filter(|w| w.is_finite()));
+        let [draw_w, mean_w] = [draw_w, window.mean_w].map(|watts| watts.filter(|w| w.is_finite()));
+        let ramps =
+            Ramps { lead_s: self.schedule.ramps.lead_s + window.lag_s, ..self.schedule.ramps };
         self.take_news();
-        self.plan(now_s..now_s + self.schedule.ramps.reach_s(budget_w));
+        self.plan(now_s..now_s + ramps.reach_s(budget_w));
         let last = (self.progress.position)
             .map(|(position, at_s)| (position, (now_s - at_s).clamp(0.0, LONGEST_STEP_S)));
-        let position = self.schedule.ramps.advance(last, &self.spans, now_s, budget_w, draw_w);
+        let position = ramps.advance(last, &self.spans, now_s, budget_w, draw_w);
         self.progress.position = Some((position, now_s));
         let elapsed_s = last.map_or(0.0, |(_, elapsed_s)| elapsed_s);
         let moment = Moment { now_s, elapsed_s, budget_w, draw_w, mean_w, position };

@@ -28,7 +28,7 @@ mod series;
 mod span;
 mod tally;
 
-pub use follower::{Follower, Progress, Step};
+pub use follower::{Follower, Progress, Step, Window};
 pub use preview::{Preview, Stretch};
 pub use schedule::{Schedule, ScheduleError};
 pub use wattgate_analysis::{EventReport, EventState};

@@ -45,8 +45,8 @@ fn carbon_is_compared_in_any_unit_but_prices_in_one_currency_only() {
     let (folder, start) = (tempfile::tempdir().unwrap(), at("2027-01-04T00:00Z"));
     let rows = "time,CO2 (lb/MWh)\n2027-01-04 01:00,800\n2027-01-04 02:00,900\n";
     fs::write(folder.path().join("co2.csv"), rows).unwrap();
-    let text = "format = 1\ntimezone = '+01:00'
-        [carbon]\nfile = 'co2.csv'\nsteps = [{ above = '400g/kWh', budget = '60%' }]";
+    let text = "format = 1\ntimezone = 'Asia/Tokyo'
+        [carbon]\ntimezone = '+01:00'\nfile = 'co2.csv'\nsteps = [{ above = '400g/kWh', budget = '60%' }]";
     let schedule = Schedule::parse(text, folder.path(), start).unwrap();
     assert_eq!(lowered(&schedule, "2027-01-04T00:00Z", 1), ["04 01:00-04 02:00 600"]);
 

@@ -88,7 +88,7 @@ fn budgets_keep_in_proportion_and_an_edit_is_taken_up_unless_it_is_broken() {
         fs::write(&path, format!("format = 1\ntimezone = 'Asia/Kolkata'\n{period}")).unwrap();
     };
     write("600W");
-    let flags = format!("--budget 1kW --budget 800W@30s --schedule {}", path.display());
+    let flags = format!("--budget 1kW --budget 800W@2s --schedule {}", path.display());
     let gate = GateProcess::start(&gpu, &engine.server.url(), &flags);
     let are = |short_w: f64, long_w: f64| {
         let status = gate.status();

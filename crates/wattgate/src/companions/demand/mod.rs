@@ -1,5 +1,6 @@
 //! Holds the budget under what a schedule, a rate series or a demand-response event asks for.
 
+mod easing;
 mod minder;
 mod reporter;
 
@@ -9,13 +10,12 @@ use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::json;
 use wattgate_control::{Config, Decision, Provenance, Scope};
+use wattgate_demand::Window;
 use wattgate_live::{Alarm, Companion, Spec, Status, Turn};
 
+use self::easing::{Easing, lag_s};
 use self::minder::Minder;
 pub use self::reporter::Reporter;
-
-/// Every move of a budget is recorded, so a ramp goes in steps of at least this share of it.
-const LEAST_MOVE: f64 = 0.0025;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Schedule")]
@@ -31,14 +31,13 @@ impl ScheduleArgs {
         let Some(path) = &self.schedule else { return Ok(()) };
         let control = spec.control.as_ref().context("--schedule lowers a budget; give one")?;
         let config = control.controller.config();
-        let (places, count) = (outermost(config), config.budgets.len());
+        let places = outermost(config);
+        let easings = config.budgets.iter().map(|_| Easing::default()).collect();
         let usual_w = places.iter().map(|place| config.budgets[*place].watts).reduce(f64::min);
         let minder = Minder::start(path, usual_w.filter(|_| control.granted.is_none()))?;
         spec.manifest.set("schedule", path.display().to_string());
-        let reporter = Reporter::default();
-        let (asked_w, held_w, provenance) = (None, None, Provenance::Measured);
-        let demand = Demand { minder, places, count, asked_w, held_w, reporter, provenance };
-        spec.companions.push(Box::new(demand));
+        let (reporter, provenance) = (Reporter::default(), Provenance::Measured);
+        spec.companions.push(Box::new(Demand { minder, places, easings, reporter, provenance }));
         Ok(())
     }
 }
@@ -58,18 +57,18 @@ struct Demand {
     minder: Minder,
     /// The lowest of these budgets follows the schedule, and all others keep in proportion to it.
     places: Vec<usize>,
-    count: usize,
-    /// The follower's last ceiling, and the one that was applied for it.
-    asked_w: Option<f64>,
-    held_w: Option<f64>,
+    /// One for each budget.
+    easings: Vec<Easing>,
     reporter: Reporter,
     provenance: Provenance,
 }
 
 impl Companion for Demand {
     fn before(&mut self, turn: &mut Turn) {
-        let own = self.places.iter().filter_map(|place| Some((*place, turn.own_budget_w(*place)?)));
-        let Some((place, usual_w)) = own.min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
+        let own = self.places.iter().filter_map(|place| Some((*place, turn.own_budget(*place)?)));
+        let Some((place, usual)) = own.min_by(|a, b| a.1.watts.total_cmp(&b.1.watts)) else {
+            return;
+        };
         let (draw_w, mean_w, provenance) = draw(turn.status(), place);
         self.provenance = provenance;
         let step = {
@@ -77,23 +76,19 @@ impl Companion for Demand {
             if let Some(message) = minded.problem.clone() {
                 turn.raise(Alarm { name: "schedule_file", message });
             }
-            minded.follower.step_with_mean(Timestamp::now(), usual_w, draw_w, mean_w)
+            let window = Window { lag_s: lag_s(usual), mean_w };
+            minded.follower.step_over(Timestamp::now(), usual.watts, draw_w, window)
         };
-        let is_ramping = std::mem::replace(&mut self.asked_w, step.ceiling_w) != step.ceiling_w;
-        let gap_w = step.ceiling_w.zip(self.held_w).map(|(asked_w, held_w)| asked_w - held_w);
-        if !is_ramping || gap_w.is_none_or(|gap_w| gap_w.abs() >= LEAST_MOVE * usual_w) {
-            self.held_w = step.ceiling_w;
-        }
-        for place in 0..self.count {
-            if let Some((held_w, own_w)) = self.held_w.zip(turn.own_budget_w(place)) {
-                turn.hold_under(place, held_w * (own_w / usual_w), step.cause);
+        for (place, easing) in self.easings.iter_mut().enumerate() {
+            let Some(own) = turn.own_budget(place) else { continue };
+            let ceiling_w = step.ceiling_w.map(|watts| watts * (own.watts / usual.watts));
+            if let Some(watts) = easing.follow(turn.now_s, ceiling_w, own) {
+                turn.hold_under(place, watts, step.cause);
             }
         }
-        let cause = self.held_w.map(|_| step.cause);
-        turn.publish(
-            "schedule",
-            json!({ "usual_w": usual_w, "ceiling_w": self.held_w, "cause": cause }),
-        );
+        let (ceiling_w, cause) = (step.ceiling_w, step.ceiling_w.map(|_| step.cause));
+        let value = json!({ "usual_w": usual.watts, "ceiling_w": ceiling_w, "cause": cause });
+        turn.publish("schedule", value);
         if let Some(message) = step.problem {
             turn.raise(Alarm { name: "schedule_source", message });
         }
