@@ -1,5 +1,6 @@
 //! What the targets share.
 
+pub mod cuts;
 #[cfg(feature = "logs")]
 pub mod logs;
 
