@@ -102,6 +102,9 @@ fn describe(manifest: &mut Manifest, config: &GateConfig, args: &Args) {
     manifest.set("max_queue", config.max_queue_requests);
     manifest.set("max_queue_bytes", config.max_queue_bytes);
     manifest.set("max_body_bytes", config.max_body_bytes);
+    manifest.set("max_header_bytes", config.max_header_bytes);
+    manifest.set("max_connections", config.max_connections);
+    manifest.set("min_client_bytes_per_s", config.min_client_bytes_per_s);
     for (name, timeout) in [
         ("connect_timeout_s", Some(config.connect_timeout)),
         ("first_byte_timeout_s", config.first_byte_timeout),
@@ -148,7 +151,16 @@ fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool 
 }
 
 fn leave_report(dir: &Path) -> anyhow::Result<()> {
+    /// Reading a long run back would outlast a service manager's patience.
+    const LARGEST_RECORD_BYTES: u64 = 256 << 20;
     signals::stop_catching();
+    if wattgate_record::Record::open(dir)?.bytes() > LARGEST_RECORD_BYTES {
+        tracing::info!(
+            "the record is long, so for a report run: wattgate analyze {} --html FILE",
+            dir.display()
+        );
+        return Ok(());
+    }
     explain::leave_report(dir, &explain::analyze_run(dir)?.report());
     Ok(())
 }
