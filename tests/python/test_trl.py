@@ -2,6 +2,8 @@ import copy
 import json
 import logging
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import wattgate
 import wattgate.torch
 import wattgate.transformers
 import wattgate.trl
+from pool_rig.etcd import Cluster
 from training import tiny, trained, weights, with_noise_fixed_per_row
 
 SLACK = {"budget": "900W", **CPU}
@@ -26,7 +29,7 @@ def choose(monkeypatch, knobs):
 
 
 def test_the_budget_holds_in_rollout_and_update_and_the_weights_are_bit_identical():
-    settings = {"max_steps": 20, "logging_steps": 5, "gradient_checkpointing": True}
+    settings = {"max_steps": 30, "logging_steps": 5, "gradient_checkpointing": True}
     free = trained(**settings)
     trainer = tiny.trainer(**settings)
     untrained = weights(trainer)
@@ -38,11 +41,25 @@ def test_the_budget_holds_in_rollout_and_update_and_the_weights_are_bit_identica
     assert_held(analysis)
     phases = {it["name"]: it for it in analysis["phases"]}
     for name in ("rollout", "update"):
-        assert phases[name]["stretches"] == 20 and phases[name]["mean_w"] < 5
+        assert phases[name]["stretches"] == 30 and phases[name]["mean_w"] < 5
     logged = [row for row in trainer.state.log_history if "loss" in row]
     assert analysis["tokens"] == round(sum(5 * 16 * it["completions/mean_length"] for it in logged))
     assert logged[-1]["power/tokens"] == analysis["tokens"]
     assert logged[-1]["power/mean_w"] < 5 and logged[-1]["power/measured"] == 0
+
+
+def test_a_pool_gives_the_budget(tmp_path):
+    with Cluster(tmp_path, 1) as etcd:
+        pool = f"{etcd.urls[0]}/rack"
+        command = [sys.executable, "-m", "wattgate", "fleet", "set", pool, "--budget=2W@2s"]
+        subprocess.run(command, check=True, timeout=120)
+        trainer = tiny.trainer(max_steps=4)
+        attachment = wattgate.trl.attach(trainer, fleet=pool, floor="1.8W", member="grpo", **CPU)
+        trainer.train()
+    status = attachment.session.status()
+    assert status["fleet"]["name"] == "grpo" and 1.8 <= status["budgets"][0]["watts"] <= 2
+    assert attachment.session.summary["paused_s"] > 0
+    assert torch.equal(weights(trainer), trained(max_steps=4))
 
 
 def test_splitting_leaves_the_weights_bit_identical_when_noise_is_fixed_per_row():
@@ -69,6 +86,35 @@ def test_moved_knobs_train_as_a_trainer_that_was_set_up_with_them(monkeypatch):
     assert torch.equal(weights(trainer), expected)
     assert changes("run") == [("group_size", 2), ("temperature", 0.6), ("top_k", 5)]
     assert (trainer.num_generations, trainer.temperature, trainer.top_k) == (4, 1.0, 20)
+
+
+def test_larger_groups_train_as_a_trainer_that_was_set_up_with_them(monkeypatch):
+    expected = trained(max_steps=2, num_generations=6, per_device_train_batch_size=24)
+    trainer = tiny.trainer(max_steps=2)
+    choose(monkeypatch, lambda: {"group_size": 6})
+    wattgate.trl.attach(trainer, group_size=(4, 8), **SLACK)
+    trainer.train()
+    assert torch.equal(weights(trainer), expected)
+
+
+def test_auto_raises_the_group_size_and_says_which_knobs_it_leaves(caplog):
+    class StopAtSix(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop = sizes[-1] == 24
+
+    def vowels(completions, **_):
+        sizes.append(len(completions))
+        # The controller must see the rollout end.
+        time.sleep(0.15)
+        return tiny.vowels(completions)
+
+    trainer, sizes = tiny.trainer(), []
+    trainer.reward_funcs[0] = vowels
+    trainer.add_callback(StopAtSix())
+    wattgate.trl.attach(trainer, out="run", group_size=(2, 8), temperature=(0.5, 1.0), **SLACK)
+    trainer.train()
+    assert (sizes[0], changes("run")[-1]) == (16, ("group_size", 6))
+    assert "wattgate: temperature= will not move" in caplog.text
 
 
 def test_a_group_size_that_would_drop_rows_is_rounded_up(monkeypatch):
@@ -158,10 +204,10 @@ def test_an_unsupported_version_is_refused_naming_those_that_work(monkeypatch, v
 
 
 @pytest.mark.parametrize(
-    "bounds", [{"group_size": (1, 4)}, {"group_size": (2, 8)}, {"top_k": (5, 20)}]
+    "bounds", [{"group_size": (1, 4)}, {"group_size": (6, 8)}, {"top_k": (5, 20)}]
 )
 def test_bounds_that_cannot_be_kept_are_refused(bounds):
-    with pytest.raises(wattgate.Error, match="trainer's own"):
+    with pytest.raises(wattgate.Error, match=r"trainer's own|no advantage"):
         wattgate.trl.attach(tiny.trainer(), **bounds, **SLACK)
 
 

@@ -12,6 +12,7 @@ use wattgate_host::{Journal, PaceError, ProcessPauser};
 use wattgate_live::{Control, Pausable, PauseError, Session};
 
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::companions::memory::{MemoryArgs, Subject};
 use crate::companions::reload::ReloadArgs;
 use crate::config::Configured;
@@ -37,6 +38,8 @@ pub struct Args {
     sensor: SensorArgs,
     #[command(flatten)]
     caps: CapsArgs,
+    #[command(flatten)]
+    schedule: ScheduleArgs,
     #[command(flatten)]
     reload: ReloadArgs,
     #[command(flatten)]
@@ -83,6 +86,7 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
         seed: args.control.seed,
         ..Control::new(controller, args.control.policy)
     });
+    args.schedule.attach(&mut spec)?;
     let caps = args.caps.attach_for_command(&mut spec)?;
     args.memory.attach(&mut spec, subject(&args.command))?;
     reload.attach(&mut spec, &[], |_| {})?;

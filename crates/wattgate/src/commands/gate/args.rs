@@ -11,9 +11,12 @@ use wattgate_control::units::{QuantityError, parse_duration};
 use wattgate_gate::{Dialect, Engine, GateConfig, parse_priority};
 
 use super::upstreams::Upstream;
+use crate::admin_args::TokenArgs;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
+use crate::companions::fleet::FleetArgs;
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
 use crate::control_args::ControlArgs;
@@ -29,9 +32,11 @@ pub struct Args {
     /// Where clients connect; a bare port means loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8100", value_parser = parse_address)]
     listen: SocketAddr,
-    /// Where /, /healthz, /status and /metrics are served
+    /// Where the dashboard, /healthz, /status and /metrics are served; beyond loopback it needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8101", value_parser = parse_address)]
     admin: SocketAddr,
+    #[command(flatten)]
+    pub token: TokenArgs,
     /// Folder for the run's record and report
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
@@ -68,9 +73,13 @@ pub struct Args {
     #[command(flatten)]
     pub caps: CapsArgs,
     #[command(flatten)]
+    pub schedule: ScheduleArgs,
+    #[command(flatten)]
     pub backstop: BackstopArgs,
     #[command(flatten)]
     pub blocks: BlocksArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }
 
 #[derive(Debug, clap::Args)]
