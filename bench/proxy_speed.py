@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ PROMPT = "What is a power budget, and why does a datacenter have one? " * 4
 # The gate's sensor, record and admin listener take some descriptors too.
 SPARE_FILES = 128
 MOST_GATE_THREADS = 4
+LEAST_RATE, MOST_ADDED_P99, MOST_MB = 0.9, 1.2, 300
 
 NGINX = """
 daemon off; worker_processes {workers}; pid nginx.pid; error_log stderr;
@@ -62,10 +64,12 @@ class Case:
     events: int = 0
     events_per_write: int = 1
     gap_ms: int = 0
+    usage: int = 0
 
     def body(self) -> str:
         asked = {"stream": self.events > 0, "max_tokens": self.events}
         asked |= {"events_per_write": self.events_per_write, "gap_ms": self.gap_ms}
+        asked |= {"usage": self.usage}
         chat = {"model": "bench", "messages": [{"role": "user", "content": PROMPT}]}
         return json.dumps(asked | chat, separators=(",", ":"))
 
@@ -76,6 +80,7 @@ CASES = {
     "crowd": Case("Requests, 128 connections", 128),
     "events": Case("Events, 1 to a write, 64 streams", 64, events=200),
     "bursts": Case("Events, 50 to a write, 16 streams", 16, events=1000, events_per_write=50),
+    "usage": Case("The same, each with `usage`", 16, events=1000, events_per_write=50, usage=1),
 }
 
 
@@ -128,21 +133,27 @@ def nginx(upstream: Server, workers: int, folder: Path) -> Iterator[Server]:
         yield Server(url, process)
 
 
-def compare(case: Case, runs: dict[str, list[Result]]) -> str:
-    def both(figure: str, digits: int, less_direct: bool = False) -> str:
+def compare(case: Case, runs: dict[str, list[Result]], misses: list[str]) -> str:
+    def pair(figure: str, less_direct: bool = False) -> tuple[float, float]:
         direct, theirs, ours = (median(getattr(it, figure) for it in run) for run in runs.values())
-        if less_direct:
-            theirs, ours = theirs - direct, ours - direct
+        return (ours - direct, theirs - direct) if less_direct else (ours, theirs)
+
+    def cell(ours: float, theirs: float, digits: int = 0) -> str:
         ratio = f"{ours / theirs:.2f}" if theirs > 0 else "no ratio"
         return f"{ours:,.{digits}f} / {theirs:,.{digits}f} = **{ratio}**"
 
+    rate, p50_us, p99_us = pair("per_s"), pair("p50_us", True), pair("p99_us", True)
+    if rate[0] < LEAST_RATE * rate[1]:
+        misses.append(f"the rate ({case.title})")
+    if not case.events and p99_us[0] > MOST_ADDED_P99 * max(p99_us[1], 0):
+        misses.append(f"added p99 ({case.title})")
     direct_per_s = median(result.per_s for result in runs["direct"])
-    added = ["" if case.events else both(it, 0, less_direct=True) for it in ("p50_us", "p99_us")]
-    cells = [case.title, f"{direct_per_s:,.0f}", both("per_s", 0), both("cpu_us", 2), *added]
+    added = ["" if case.events else cell(*it) for it in (p50_us, p99_us)]
+    cells = [case.title, f"{direct_per_s:,.0f}", cell(*rate), cell(*pair("cpu_us"), 2), *added]
     return f"| {' | '.join(cells)} |"
 
 
-def hold_streams(proxy: Gate, wanted: int, folder: Path) -> str:
+def hold_streams(proxy: Gate, wanted: int, folder: Path, misses: list[str]) -> str:
     """Opens streams that get an event a second, and holds them all for ten seconds."""
     streams = min(wanted, (allow_open_files() - SPARE_FILES) // 2)
     case = Case("", streams, events=100_000, gap_ms=1000)
@@ -159,6 +170,8 @@ def hold_streams(proxy: Gate, wanted: int, folder: Path) -> str:
             peak_mb = memory_mb(proxy.process.pid, "VmHWM")
         finally:
             clients.kill()
+    if peak_mb * wanted / streams >= MOST_MB:
+        misses.append("memory")
     line = f"{streams:,} open streams: {peak_mb:.0f} MB at the peak"
     line += f"; alarms: {', '.join(sorted(alarms)) or 'none'}."
     return line + (f" `ulimit -Hn` leaves no room for {wanted:,}." if streams < wanted else "")
@@ -174,6 +187,7 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=10_000)
     args = parser.parse_args()
     names, cores = args.cases or [*CASES, "streams"], sorted(os.sched_getaffinity(0))
+    misses: list[str] = []
     allow_open_files()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -197,12 +211,15 @@ def main() -> None:
             for _ in range(args.repeats):
                 for name, server in servers.items():
                     runs[name].append(load(server, case, args.seconds, folder))
-            print(compare(case, runs), flush=True)
+            print(compare(case, runs, misses), flush=True)
         status = proxy.status()
         mean_wait_us = 1e6 * status["queue_wait_s"] / max(status["admitted_requests"], 1)
         print(f"\nPolicy {status['policy']}; mean wait in the queue {mean_wait_us:.1f} µs.")
         if "streams" in names:
-            print(hold_streams(proxy, args.streams, folder))
+            print(hold_streams(proxy, args.streams, folder, misses))
+    if misses:
+        print(f"\nMISSED: {'; '.join(misses)}")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

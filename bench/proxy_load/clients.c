@@ -88,7 +88,7 @@ static Outcome read_stream(Client *client, uint64_t id, long tokens, long leave_
         for (long piece, left = size; left; left -= piece, next += piece) {
             if (next == end && number == leave_at) return LEFT;
             if (next == end && number > tokens) return DAMAGED;
-            if (next == end) end = put_event(next = event, id, number++, tokens);
+            if (next == end) end = put_event(next = event, id, number++, tokens, 0);
             if (!expect(client, next, piece = end - next < left ? end - next : left)) return client->trouble;
         }
         if (!expect(client, "\r\n", 2)) break;

@@ -1,7 +1,8 @@
 /* An LLM server that costs less than any proxy in front of it:  engine PORT
  *
  * A request's body begins with what it wants. With "stream":true it gets "max_tokens" events, each
- * in a chunk of its own, "events_per_write" at a time and "gap_ms" apart. */
+ * in a chunk of its own, "events_per_write" at a time and "gap_ms" apart. With "usage":1
+ * each has a running count of tokens. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
@@ -23,7 +24,7 @@ typedef struct {
 typedef struct {
     Bytes received, unsent;
     uint64_t id;
-    long event, tokens, per_write, gap_ms, due_ms;
+    long event, tokens, per_write, gap_ms, has_usage, due_ms;
     int place; /* In `streams`, counted from 1. */
 } Peer;
 
@@ -95,6 +96,7 @@ static void answer(int socket, const char *body, size_t size) {
     peer->per_write = setting(body, size, "\"events_per_write\":", 1);
     if (peer->per_write > MOST_PER_WRITE) peer->per_write = MOST_PER_WRITE;
     peer->gap_ms = setting(body, size, "\"gap_ms\":", 0);
+    peer->has_usage = setting(body, size, "\"usage\":", 0);
     streams[peer->place = ++stream_count] = socket;
     send_scratch(socket, put(out, "content-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"));
 }
@@ -120,7 +122,8 @@ static void send_events(int socket) {
     Peer *peer = &peers[socket];
     char *out = scratch;
     for (long left = peer->per_write; left-- && peer->event <= peer->tokens; peer->event++) {
-        char *event = out + 4, *end = put_event(event, peer->id, peer->event, peer->tokens);
+        /* Every event is of 14 to 255 bytes, so two digits hold its size. */
+        char *event = out + 4, *end = put_event(event, peer->id, peer->event, peer->tokens, peer->has_usage);
         put(put_hex(out, end - event, 2), "\r\n");
         out = put(end, "\r\n");
     }

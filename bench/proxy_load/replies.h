@@ -32,14 +32,16 @@ static char *put_hex(char *out, uint64_t value, int digits) {
 }
 
 /* Event `tokens` is the last, and ends the stream. */
-static char *put_event(char *out, uint64_t id, long event, long tokens) {
+static char *put_event(char *out, uint64_t id, long event, long tokens, int has_usage) {
     static const char *const words[] = {" the", " power", ",", " of", "\\n", " \\\"a", "é", " budget"};
     if (event == tokens) return put(out, "data: [DONE]\n\n");
     out = put_hex(put(out, "data: {\"id\":\"chatcmpl-"), id, 16);
     out = put(out, "\",\"object\":\"chat.completion.chunk\",\"created\":1790000000,\"model\":\"bench\","
                    "\"choices\":[{\"index\":0,\"delta\":{\"content\":\"");
     out = put(out, words[mix(id + event) % 8]);
-    return put(out, "\"},\"logprobs\":null,\"finish_reason\":null}]}\n\n");
+    out = put(out, "\"},\"logprobs\":null,\"finish_reason\":null}]");
+    if (has_usage) out += sprintf(out, ",\"usage\":{\"completion_tokens\":%ld}", event + 1);
+    return put(out, "}\n\n");
 }
 
 static char *put_whole(char *out, uint64_t id) {
