@@ -45,7 +45,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
-    let _claim = claim_engine(args, &config)?;
+    let claim = claim_engine(args, &config)?;
     let Levers { pausable, engine_cap } = Levers::open(args, &gate)?;
     spec.companions.push(gate.latency_companion());
     spec.companions.extend(engine_cap.as_ref().map(EngineCap::companion));
@@ -53,6 +53,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
         workload: Some(engine_cap.as_ref().map_or_else(|| gate.workload(), EngineCap::workload)),
         pausable,
         seed: args.control.seed,
+        before_enforcing: Some(claim.clone()),
         ..Control::new(controller, args.control.policy.clone())
     });
     spec.out = Some(args.out.clone());
