@@ -250,6 +250,9 @@ def daemonset() -> None:
 
 def slurm() -> None:
     run("hostname", "localhost")
+    # Slurm resolves no name on a machine whose only address is 127.0.0.1.
+    run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+    Path("slurmd").mkdir()
     run("install", "-d", "-o", "munge", "/run/munge", "/var/lib/munge")
     subprocess.Popen([*as_user("munge"), "munged", "--foreground"], stderr=subprocess.DEVNULL)
     wait_until("munge listens", Path("/run/munge/munge.socket.2").exists)
@@ -259,8 +262,13 @@ def slurm() -> None:
     nodes = ["NodeName=localhost CPUs=2", "PartitionName=all Nodes=ALL Default=YES", ""]
     os.environ["SLURM_CONF"] = str(write(WORK / "slurm.conf", "\n".join(settings.split() + nodes)))
     for daemon in ["slurmctld", "slurmd"]:
-        subprocess.Popen([daemon, "-D"], stderr=(WORK / f"{daemon}.log").open("w"))
-    wait_until("the node is idle", lambda: "idle" in subprocess.getoutput("sinfo"))
+        subprocess.Popen([daemon, "-D"], stderr=subprocess.DEVNULL)
+
+    def is_idle() -> bool:
+        time.sleep(1)
+        return "idle" in subprocess.getoutput("sinfo")
+
+    wait_until("the node is idle", is_idle)
     submit = ["env", "BUDGET=500W@2s", "sbatch", "--parsable"]
     recipe = DEPLOY / "slurm/job.sbatch"
 

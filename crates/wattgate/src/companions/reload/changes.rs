@@ -9,9 +9,6 @@ pub const CONTROL_KEYS: [&str; 6] =
     ["min-concurrency", "max-concurrency", "min-duty", "ramp", "first-token", "per-token"];
 /// A budget means something else once one of these has changed.
 const METER_KEYS: [&str; 4] = ["sensor", "devices", "watts-per-core", "upstream"];
-/// A start in shadow neither claims nor proves these levers.
-const LEVER_KEYS: [&str; 7] =
-    ["command", "pace", "cap", "sglang-cap", "phase-cap", "phase-clock", "backstop-cap"];
 
 pub fn differing(old: &Settings, new: &Settings) -> Vec<String> {
     let gone = old.keys().filter(|key| !new.contains_key(*key));
@@ -26,8 +23,8 @@ pub fn hindrance(key: &str, first: &Settings, changed: &[String]) -> Option<&'st
         "budget" if changed.iter().any(|key| METER_KEYS.contains(&key.as_str())) => {
             Some("what it covers has changed too")
         }
-        "shadow" if is_set("shadow") && LEVER_KEYS.into_iter().any(is_set) => {
-            Some("a start in shadow leaves pacing and caps unprepared")
+        "shadow" if is_set("shadow") && is_set("command") => {
+            Some("a command that starts in shadow is not prepared for pauses")
         }
         _ => None,
     }
