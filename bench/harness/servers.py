@@ -111,6 +111,7 @@ def gate(
     """The gate, with its record in `out` and its log beside that. `prefix` must exec it."""
     listen, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
     command = [*prefix, wattgate, "gate", "--upstream", upstream.url, "--out", out, *flags]
-    command += ["--listen", listen, "--admin", admin]
+    # One arm of a benchmark must not start with what another has learned.
+    command += ["--listen", listen, "--admin", admin, "--memory", "off"]
     with serving(command, f"http://{admin}/status", out.with_suffix(".log")) as process:
         yield Gate(f"http://{listen}", process, f"http://{admin}")

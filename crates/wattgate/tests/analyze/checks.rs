@@ -71,6 +71,12 @@ fn energy_is_judged_per_token_or_per_job_against_a_log_or_a_saved_result() {
     rise("new.csv --baseline old.csv", "unobservable");
     rise("gap.csv --baseline old.csv --same-work", "unobservable");
     rise("old.csv --baseline estimated.json --same-work", "unobservable");
+    fs::write(dir.join("torn.json"), &saved[..saved.len() - 9]).unwrap();
+    assert_refused(
+        dir,
+        "analyze new.csv --baseline torn.json --fail-energy-rise 1%",
+        "whole output",
+    );
     assert_refused(dir, "analyze new.csv --baseline old.csv", "--fail-energy-rise");
     assert_refused(dir, "analyze new.csv --baseline none --fail-energy-rise 1%", "--baseline");
 }

@@ -19,3 +19,19 @@ fn a_spinning_command_is_held_to_its_budget() {
     assert!(mean_w <= BUDGET_W, "{mean_w} W\n{}", stage.read("log"));
     assert_eq!(stage.finish_job(), "");
 }
+
+#[test]
+fn a_watched_file_moves_the_budget_of_a_running_command() {
+    let stage = Stage::new();
+    let table =
+        |budget| format!("[run]\nbudget = '{budget}'\nsensor = 'cpu'\nwatch-config = true\n");
+    std::fs::write(stage.path("w.toml"), table("500W")).unwrap();
+    let job = ["sh", "-c", "touch began; until test -e end; do sleep 0.05; done"];
+    let mut wattgate = stage.start(stage.run("--config w.toml", &job));
+    stage.wait_for("the job begins", || stage.path("began").exists());
+    std::fs::write(stage.path("w.toml"), table("300W")).unwrap();
+    stage.wait_for("the file is read", || stage.read("log").contains("budget is now 300W"));
+    std::fs::write(stage.path("end"), "").unwrap();
+    assert!(wattgate.status(&stage).success());
+    assert!(stage.read("log").contains("budget 300W@1s"), "{}", stage.read("log"));
+}

@@ -56,7 +56,7 @@ impl Args {
 
     fn read_baseline(&self, path: &Path) -> anyhow::Result<Work> {
         if let Some(saved) = Work::saved_in(path) {
-            return Ok(saved);
+            return saved;
         }
         let (trace, options) = self.analysis.load(&[path.to_owned()])?;
         let analysis =

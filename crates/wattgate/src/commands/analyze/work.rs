@@ -1,9 +1,8 @@
 //! The energy and the work of a run or a baseline, under the keys that `analyze --json` gives them.
 
-use std::fs::File;
-use std::io::{BufReader, Read};
 use std::path::Path;
 
+use anyhow::Context;
 use serde::Deserialize;
 use wattgate_analysis::Analysis;
 use wattgate_control::{Provenance, Scope};
@@ -11,7 +10,7 @@ use wattgate_report::format::percent;
 
 use super::checks::LEAST_COVERED;
 
-const LARGEST_RESULT_BYTES: u64 = 64 << 20;
+const LARGEST_RESULT_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Deserialize)]
 pub struct Work {
@@ -42,9 +41,10 @@ impl Work {
     }
 
     /// `None` if `path` is not a saved result, and so may be a log or a run.
-    pub fn saved_in(path: &Path) -> Option<Self> {
-        let file = path.is_file().then(|| File::open(path))?.ok()?;
-        serde_json::from_reader(BufReader::new(file.take(LARGEST_RESULT_BYTES))).ok()
+    pub fn saved_in(path: &Path) -> Option<anyhow::Result<Self>> {
+        let text = path.is_file().then(|| wattgate_text::read(path, LARGEST_RESULT_BYTES))?.ok()?;
+        let damaged = || format!("{} is not the whole output of `analyze --json`", path.display());
+        text.contains("\"covered_s\"").then(|| serde_json::from_str(&text).with_context(damaged))
     }
 
     /// Energy for the whole job, or for each token. An error completes a sentence about this run.
@@ -56,7 +56,7 @@ impl Work {
         }
         match self.run {
             Some(Run { ended: false, .. }) => Err("has not ended, or crashed".into()),
-            Some(Run { exit_status: Some(status), .. }) if status != 0 => {
+            Some(Run { exit_status: Some(status), .. }) if same_work && status != 0 => {
                 Err(format!("failed, with exit status {status}"))
             }
             _ if same_work => Ok(energy_j),
@@ -72,13 +72,17 @@ impl Work {
 
     pub fn check_comparable(&self, baseline: &Self) -> Result<(), String> {
         let devices = |work: &Self| work.devices.iter().filter(|device| device.in_total).count();
+        let devices_of = |work: &Self| match devices(work) {
+            1 => "1 device".to_owned(),
+            count => format!("{count} devices"),
+        };
         let (own, other) = match self.scope.zip(baseline.scope) {
             _ if self.provenance != baseline.provenance => {
                 (format!("is {}", self.provenance), format!("is {}", baseline.provenance))
             }
             Some((own, other)) if own != other => (format!("reads a {own}"), format!("a {other}")),
             _ if devices(self) != devices(baseline) => {
-                (format!("has {} devices", devices(self)), devices(baseline).to_string())
+                (format!("has {} in its total", devices_of(self)), devices_of(baseline))
             }
             _ => return Ok(()),
         };
