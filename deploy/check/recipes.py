@@ -270,7 +270,7 @@ def slurm() -> None:
 
     wait_until("the node is idle", is_idle)
     submit = ["env", "BUDGET=500W@2s", "sbatch", "--parsable"]
-    recipe = DEPLOY / "slurm/job.sbatch"
+    recipe = str(DEPLOY / "slurm/job.sbatch")
 
     job = [*submit, "--wait", recipe, "sh", "-c", "sleep 4; exit 7"]
     assert subprocess.call(job, timeout=120) == 7

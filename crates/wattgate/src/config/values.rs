@@ -31,6 +31,9 @@ pub fn texts(arg: &Arg, value: &DeValue) -> Result<Vec<String>, String> {
 fn text(value: &DeValue) -> Result<String, String> {
     match value {
         DeValue::String(text) if text.contains('\0') => Err("it holds a NUL character".into()),
+        DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+            Err("it holds a letter in an older encoding; save the file as UTF-8".into())
+        }
         DeValue::String(text) => Ok(text.to_string()),
         DeValue::Integer(whole) => i128::from_str_radix(whole.as_str(), whole.radix())
             .map(|whole| whole.to_string())
