@@ -20,7 +20,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 pub use self::file::File;
 pub use self::keys::{key_of, leaves, settable};
 use self::line::Line;
-use crate::Cli;
+use crate::{Cli, console};
 
 /// The text of each setting, by key.
 pub type Settings = BTreeMap<String, Vec<OsString>>;
@@ -40,10 +40,10 @@ pub struct Configured {
 /// Reads a command line, and the file that it names. It exits on an error and after `--help`.
 pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
     match Line::read(&words).map(Configured::load) {
-        None => (Cli::parse_from(words), None),
+        None => (Cli::try_parse_from(words).unwrap_or_else(|error| console::refuse(&error)), None),
         Some(Ok((cli, configured))) => (cli, Some(configured)),
         Some(Err(error)) => {
-            clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
+            console::refuse(&clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")))
         }
     }
 }

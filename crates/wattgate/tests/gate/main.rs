@@ -3,6 +3,7 @@
 
 mod backstop;
 mod batches;
+mod demand;
 #[path = "../fake_nvml/mod.rs"]
 mod fake_nvml;
 mod fitted;
@@ -10,11 +11,15 @@ mod load;
 mod member;
 #[path = "../../../gate/tests/mock/mod.rs"]
 mod mock;
+mod openadr;
 mod pacing;
 mod pooled;
 mod process;
 mod reloading;
+mod replicas;
 mod resuming;
 mod sensor_faults;
 mod serving;
+mod steering;
 mod sweeping;
+mod vtn;
