@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgAction};
 use serde::Serialize;
 
-use crate::config::{self, Configured, File};
+use crate::config::{self, Configured, File, Purpose};
 use crate::output::{self, Output};
 
 #[derive(Debug, clap::Args)]
@@ -74,7 +74,7 @@ fn check(args: &CheckArgs) -> anyhow::Result<Checked> {
     let (file, shown) = (File::read(&args.file)?, args.file.display().to_string());
     let mut commands = Vec::new();
     if let Some(first) = args.words.first() {
-        Configured::rehearse(&file, &args.words, true)?.command.check()?;
+        Configured::rehearse(&file, &args.words, Purpose::CheckLine)?.command.check()?;
         commands.push(first.to_string_lossy().into_owned());
         return Ok(Checked { file: shown, commands });
     }
@@ -83,7 +83,7 @@ fn check(args: &CheckArgs) -> anyhow::Result<Checked> {
         if file.has_table(&names) {
             let words: Vec<OsString> = names.iter().map(Into::into).collect();
             let table = || format!("{shown}: [{}]", names.join("."));
-            let checked = Configured::rehearse(&file, &words, false)
+            let checked = Configured::rehearse(&file, &words, Purpose::CheckTable)
                 .and_then(|cli| cli.command.check().with_context(table));
             problems.extend(checked.err().map(|error| format!("{error:#}")));
             commands.push(names.join(" "));

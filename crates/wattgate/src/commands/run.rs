@@ -51,6 +51,7 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
     args.control.rehearse(args.sensor.interval_s)?;
     preflight::sensors(&args.sensor.sensors)?;
     preflight::out_folder(&args.out)?;
+    args.schedule.check()?;
     args.caps.check("run")
 }
 

@@ -20,6 +20,7 @@ const MOST_VALUES: usize = 4096;
 pub struct Entry {
     pub key: String,
     pub values: Vec<OsString>,
+    inputs: Vec<PathBuf>,
     line: usize,
 }
 
@@ -81,6 +82,15 @@ impl File {
                 keys::find(command, &entry.key).filter(|it| it.get_action().takes_values())?;
             let why = entry.values.iter().find_map(|value| values::check(arg, value).err())?;
             Some((entry.line, format!("`{}` is wrong: {why}", entry.key)))
+        };
+        self.refuse(entries.iter().filter_map(problem).collect())
+    }
+
+    pub fn check_inputs(&self, entries: &[&Entry]) -> anyhow::Result<()> {
+        let problem = |entry: &&Entry| {
+            // Without the name, which may be a secret that was written in place of its file.
+            let why = entry.inputs.iter().find_map(|path| path.metadata().err())?;
+            Some((entry.line, format!("cannot read the file that `{}` names: {why}", entry.key)))
         };
         self.refuse(entries.iter().filter_map(problem).collect())
     }
@@ -192,6 +202,7 @@ impl Reader<'_> {
             return Err(format!("`{key}` has more than {MOST_VALUES} values"));
         }
         let values = texts.iter().map(|text| paths::resolve(arg, text, self.folder)).collect();
-        Ok(Entry { key: keys::key_of(arg), values, line: self.line_at(offset) })
+        let inputs = texts.iter().flat_map(|text| paths::inputs(arg, text, self.folder)).collect();
+        Ok(Entry { key: keys::key_of(arg), values, inputs, line: self.line_at(offset) })
     }
 }

@@ -3,6 +3,8 @@
 //! The file is turned into flags and put into the command line, so clap's definitions are its only
 //! schema and a new flag is a new key.
 
+#[cfg(test)]
+mod conventions;
 mod file;
 mod keys;
 mod line;
@@ -37,6 +39,14 @@ pub struct Configured {
     pub overridden: Settings,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Start,
+    CheckLine,
+    /// The paths or the wrapped command may be missing: they belong to one use, not to the file.
+    CheckTable,
+}
+
 /// Reads a command line, and the file that it names. It exits on an error and after `--help`.
 pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
     match Line::read(&words).map(Configured::load) {
@@ -67,33 +77,35 @@ impl Configured {
 
     fn load(line: Line) -> anyhow::Result<(Cli, Self)> {
         let file = File::read(&line.config)?;
-        Self::merge(line, &file, false)
+        Self::merge(line, &file, Purpose::Start)
     }
 
-    /// What `words` would start with `file`. Unless `is_whole`, they may lack the paths or the
-    /// wrapped command, which belong to one use and not to the file.
-    pub fn rehearse(file: &File, words: &[OsString], is_whole: bool) -> anyhow::Result<Cli> {
+    /// What `words` would start with `file`.
+    pub fn rehearse(file: &File, words: &[OsString], purpose: Purpose) -> anyhow::Result<Cli> {
         let start = ["wattgate".into(), "--config".into(), file.path().into()];
         let line = Line::read(&[&start, words].concat()).ok_or_else(|| {
             anyhow!("after `--` comes a command and its flags, such as `-- gate --out run`")
         })?;
-        Ok(Self::merge(line, file, !is_whole)?.0)
+        Ok(Self::merge(line, file, purpose)?.0)
     }
 
-    fn merge(line: Line, file: &File, may_lack_operands: bool) -> anyhow::Result<(Cli, Self)> {
+    fn merge(line: Line, file: &File, purpose: Purpose) -> anyhow::Result<(Cli, Self)> {
         let root = definitions();
         let command = keys::descend(&root, &line.command);
         let given = line.given(command);
         let (overridden, entries): (Vec<_>, Vec<_>) =
             file.entries(&line.command).into_iter().partition(|entry| given.contains(&entry.key));
         file.check_values(command, &entries)?;
+        if purpose != Purpose::Start {
+            file.check_inputs(&entries)?;
+        }
 
         let attempt = |stands_in| {
             Cli::command().try_get_matches_from(line.with(command, &entries, stands_in))
         };
         let matches = match attempt(false) {
             Err(error)
-                if may_lack_operands && error.kind() == ErrorKind::MissingRequiredArgument =>
+                if purpose == Purpose::CheckTable && error.kind() == ErrorKind::MissingRequiredArgument =>
             {
                 attempt(true)
             }

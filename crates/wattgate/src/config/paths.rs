@@ -8,6 +8,9 @@ use clap::{Arg, ValueHint};
 
 /// Values of these names are paths, whatever type their flag parses them to.
 const PATH_NAMES: [&str; 3] = ["FILE", "DIR", "PATH"];
+/// What wattgate or the job writes, what a machine may lack, and `PATH:COPIES`.
+const NOT_INPUTS: [&str; 9] =
+    ["out", "html", "export", "spectrum", "learn", "phase-file", "cap-helper", "powercap-dir", "job"];
 
 pub fn resolve(arg: &Arg, text: &str, folder: &Path) -> OsString {
     let (mut resolved, mut done) = (OsString::new(), 0);
@@ -18,6 +21,14 @@ pub fn resolve(arg: &Arg, text: &str, folder: &Path) -> OsString {
     }
     resolved.push(&text[done..]);
     resolved
+}
+
+/// The files that must be there before a start. Operands are left out: a job may yet make them.
+pub fn inputs(arg: &Arg, text: &str, folder: &Path) -> Vec<PathBuf> {
+    if arg.get_long().is_none_or(|long| NOT_INPUTS.contains(&long)) {
+        return Vec::new();
+    }
+    places(arg, text, folder).into_iter().map(|place| beside(folder, &text[place])).collect()
 }
 
 fn beside(folder: &Path, path: &str) -> PathBuf {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::ensure;
-use wattgate_gate::Gate;
+use wattgate_gate::{Gate, TokenError};
 use wattgate_live::Spec;
 
 use super::args::Pacing;
@@ -25,7 +25,10 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
         "--listen and --admin are both {}; give them different ports",
         config.listen
     );
+    let has_token = args.token.read()?.is_some();
+    ensure!(has_token || config.admin.ip().to_canonical().is_loopback(), TokenError::Needed(config.admin));
     Gate::check(config)?;
+    args.schedule.check()?;
     preflight::sensors(&args.sensor.sensors)?;
     preflight::out_folder(&args.out)?;
     let mut spec = preflight::spec("gate", controller, args.control.policy.clone());

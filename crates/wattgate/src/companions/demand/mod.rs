@@ -26,6 +26,12 @@ pub struct ScheduleArgs {
 }
 
 impl ScheduleArgs {
+    /// Reads the file, and follows nothing.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.schedule.as_deref().map(wattgate_demand::Schedule::load).transpose()?;
+        Ok(())
+    }
+
     /// Call it once the spec has its control.
     pub fn attach(&self, spec: &mut Spec) -> anyhow::Result<()> {
         let Some(path) = &self.schedule else { return Ok(()) };
