@@ -18,7 +18,7 @@ pub struct ControlArgs {
     /// Power budget for the sum of the devices, such as 1200W@30s (the window defaults to 1s); repeat to hold several; node:6kW@30s applies to that scope's sensor
     #[arg(long = "budget", value_name = "[SCOPE:]POWER[@WINDOW]")]
     pub budgets: Vec<ScopedBudget>,
-    /// auto, ppo, ppo:FILE, threshold, hysteresis, random, static:N or off
+    /// What proposes the limit and the duty: auto, ppo, ppo:FILE, threshold, hysteresis, random, static:N or off
     #[arg(long, value_name = "POLICY", default_value_t)]
     pub policy: PolicySpec,
     /// Share of the time that a budget may be passed
@@ -55,7 +55,7 @@ pub struct ControlArgs {
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Goals, within the budgets")]
 pub struct GoalArgs {
-    /// tokens, or tokens-per-joule, which also lowers a --cap for as long as that pays
+    /// What to get the most of: tokens, or tokens-per-joule, which also lowers a --cap for as long as that pays
     #[arg(long, default_value = "tokens")]
     objective: Objective,
     /// Time to first token of interactive requests, such as 2s@p99; batch work gives way to hold it

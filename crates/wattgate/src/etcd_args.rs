@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use wattgate_fleet::{Access, FleetError};
 
 #[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "etcd")]
+#[command(next_help_heading = "Access to etcd")]
 pub struct EtcdArgs {
     /// PEM certificates to trust for an https:// etcd, besides the system's
     #[arg(long, value_name = "FILE", env = "WATTGATE_ETCD_CA")]

@@ -28,7 +28,7 @@ pub struct ReadArgs {
     /// Unit of a time written as a number: ns, us, ms, s, min, h or d
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
-    /// strptime pattern of the time, such as '%d.%m.%Y %H:%M:%S%.f'
+    /// The time's strptime pattern, such as '%d.%m.%Y %H:%M:%S%.f'
     #[arg(long, value_name = "PATTERN")]
     time_format: Option<String>,
     /// How to read a date such as 01/02/03: dmy, mdy or ymd
@@ -47,7 +47,7 @@ pub struct ReadArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     device_count: Option<u16>,
     /// Keep only these devices, such as 0,1
-    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     devices: Vec<String>,
     /// What separates the columns: one character, tab or space
     #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]

@@ -33,27 +33,27 @@ _PASSWORD, or _TOKEN. Scopes are never added up; --budget node:6kW@30s applies t
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Sensor")]
 pub struct SensorArgs {
-    /// auto, nvml, amd, intel, tpu, rapl, cpu, dcgm:URL, prometheus:URL, redfish:URL, ipmi, cmd:COMMAND or replay:LOG; repeat for several (--help has more)
+    /// What to read: auto, nvml, amd, intel, tpu, rapl, cpu, dcgm:URL, prometheus:URL, redfish:URL, ipmi, cmd:COMMAND or replay:LOG; repeat for several (--help has more)
     // Text, because a parser's error would repeat the value, and any password in it.
     #[arg(long = "sensor", value_name = "SENSOR", default_value = "auto", long_help = SENSOR_HELP)]
     pub sensors: Vec<String>,
     /// Time between samples, and between decisions
     #[arg(long = "interval", value_name = "DURATION", default_value = "100ms", value_parser = parse_duration)]
     pub interval_s: f64,
-    #[command(flatten)]
+    #[command(flatten, help_heading = "Sensor")]
     pub devices: DeviceArgs,
 }
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct DeviceArgs {
     /// GPUs by index, UUID, MIG name or PCI address, such as 0,1 [default: this job's, by CUDA_VISIBLE_DEVICES, Slurm or Kubernetes, or all]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Sensor")]
     devices: Vec<String>,
     /// What the CPU estimate counts for one busy core; giving it passes RAPL over [default: 10W]
-    #[arg(long, value_name = "POWER", value_parser = parse_power)]
+    #[arg(long, value_name = "POWER", value_parser = parse_power, help_heading = "Sensor")]
     watts_per_core: Option<f64>,
     /// Where the RAPL counters are
-    #[arg(long, value_name = "DIR", env = "WATTGATE_POWERCAP_DIR", default_value = Choice::POWERCAP_DIR)]
+    #[arg(long, value_name = "DIR", env = "WATTGATE_POWERCAP_DIR", default_value = Choice::POWERCAP_DIR, help_heading = "Sensor")]
     powercap_dir: PathBuf,
 }
 

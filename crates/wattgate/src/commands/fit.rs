@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The scenario file to write, for `simulate` and `train`
-    #[arg(long, value_name = "SCENARIO")]
+    #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// The budget to put in it, such as 1200W@30s; repeat for several [default: the run's own]
     #[arg(long = "budget", value_name = "POWER[@WINDOW]")]

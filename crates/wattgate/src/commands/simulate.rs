@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     duration: Option<f64>,
     /// Leave this much of the start out of the result
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, alias = "warmup")]
     warm_up: Option<f64>,
     /// Also run uncontrolled, at the best fixed limit in hindsight, and with --cap at the best fixed cap
     #[arg(long)]

@@ -105,7 +105,8 @@ impl Configured {
         };
         let matches = match attempt(false) {
             Err(error)
-                if purpose == Purpose::CheckTable && error.kind() == ErrorKind::MissingRequiredArgument =>
+                if purpose == Purpose::CheckTable
+                    && error.kind() == ErrorKind::MissingRequiredArgument =>
             {
                 attempt(true)
             }

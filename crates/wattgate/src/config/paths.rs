@@ -9,8 +9,17 @@ use clap::{Arg, ValueHint};
 /// Values of these names are paths, whatever type their flag parses them to.
 const PATH_NAMES: [&str; 3] = ["FILE", "DIR", "PATH"];
 /// What wattgate or the job writes, what a machine may lack, and `PATH:COPIES`.
-const NOT_INPUTS: [&str; 9] =
-    ["out", "html", "export", "spectrum", "learn", "phase-file", "cap-helper", "powercap-dir", "job"];
+const NOT_INPUTS: [&str; 9] = [
+    "out",
+    "html",
+    "export",
+    "spectrum",
+    "learn",
+    "phase-file",
+    "cap-helper",
+    "powercap-dir",
+    "job",
+];
 
 pub fn resolve(arg: &Arg, text: &str, folder: &Path) -> OsString {
     let (mut resolved, mut done) = (OsString::new(), 0);

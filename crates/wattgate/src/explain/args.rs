@@ -32,7 +32,7 @@ pub struct AnalysisArgs {
     #[arg(long, value_name = "POWER", value_parser = parse_power)]
     nameplate: Option<f64>,
     /// Take every run in a folder that was given to --out more than once, and not only the latest
-    #[arg(long)]
+    #[arg(long, help_heading = "The trace")]
     all_runs: bool,
     #[command(flatten)]
     range: RangeArgs,
@@ -46,7 +46,7 @@ pub struct AnalysisArgs {
 #[derive(Debug, Clone, clap::Args)]
 pub struct TraceArgs {
     /// Take every run in a folder that was given to --out more than once, and not only the latest
-    #[arg(long)]
+    #[arg(long, help_heading = "The trace")]
     all_runs: bool,
     #[command(flatten)]
     range: RangeArgs,

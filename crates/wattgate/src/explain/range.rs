@@ -23,10 +23,10 @@ enum Moment {
 #[derive(Debug, Clone, clap::Args)]
 pub(super) struct RangeArgs {
     /// Leave out what came before: 90s after the start, -10min from the end, 14:30 or 2025-06-01T14:30Z
-    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, help_heading = "The trace")]
     from: Option<Moment>,
     /// Leave out what came after, written as for --from
-    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, help_heading = "The trace")]
     to: Option<Moment>,
 }
 

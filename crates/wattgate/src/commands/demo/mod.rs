@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long = "budget", value_name = "POWER[@WINDOW]")]
     budgets: Vec<Budget>,
     /// Leave this much of the start out of the comparison [default: a fifth of the duration]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, alias = "warmup")]
     warm_up: Option<f64>,
     /// Seed for the traffic and the server
     #[arg(long, value_name = "N", default_value_t = 0)]

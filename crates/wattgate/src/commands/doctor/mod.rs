@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long = "duration", value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     duration_s: f64,
     /// Try this sensor too, such as redfish:https://bmc; `wattgate record --help` lists the forms
-    #[arg(long = "sensor", value_name = "SENSOR")]
+    #[arg(long = "sensor", value_name = "SENSOR", help_heading = "Sensor")]
     sensors: Vec<String>,
     #[command(flatten)]
     devices: DeviceArgs,

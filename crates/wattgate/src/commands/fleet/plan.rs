@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "POWER", value_parser = parse_power)]
     load_per_gpu: Option<f64>,
     /// Facility power over IT power, such as 1.3; the site's limit is then on facility power
-    #[arg(long, value_name = "RATIO")]
+    #[arg(long, value_name = "RATIO", help_heading = "Cost and carbon")]
     pue: Option<f64>,
     /// Leave out each trace before this time, such as its start-up
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]

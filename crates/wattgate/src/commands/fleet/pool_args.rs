@@ -10,7 +10,7 @@ use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
 pub struct PoolArgs {
-    /// etcd's addresses and the pool's name, such as http://etcd-1:2379,etcd-2:2379/rack-7
+    /// The addresses of etcd and the pool's name, such as http://etcd-1:2379,etcd-2:2379/rack-7
     // Parsed later, because clap's error would repeat a password.
     #[arg(value_name = "URL/NAME")]
     pool: String,

@@ -26,7 +26,10 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
         config.listen
     );
     let has_token = args.token.read()?.is_some();
-    ensure!(has_token || config.admin.ip().to_canonical().is_loopback(), TokenError::Needed(config.admin));
+    ensure!(
+        has_token || config.admin.ip().to_canonical().is_loopback(),
+        TokenError::Needed(config.admin)
+    );
     Gate::check(config)?;
     args.schedule.check()?;
     preflight::sensors(&args.sensor.sensors)?;

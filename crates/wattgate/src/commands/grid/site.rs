@@ -38,7 +38,7 @@ pub struct SiteArgs {
     rules: RuleArgs,
     #[command(flatten)]
     sensor: HintArgs,
-    #[command(flatten, next_help_heading = "The trace")]
+    #[command(flatten)]
     trace: TraceArgs,
 }
 
@@ -66,7 +66,7 @@ struct RuleArgs {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "The sensor")]
+#[command(next_help_heading = "Sensor")]
 struct HintArgs {
     /// Each reading is a mean over this long, such as 1s for power.draw on an H100, or 0s [default: by the log's column and GPU model]
     #[arg(long, value_name = "DURATION", value_parser = super::terms::parse_delay)]

@@ -63,10 +63,10 @@ pub struct KnobArgs {
     #[arg(long, value_name = "vllm|sglang|pid:N", value_parser = parse_pace, conflicts_with = "scenario")]
     pub pace: Option<Pace>,
     /// Sweep these power caps too, each for one device, such as 300W,450W
-    #[arg(long = "caps", value_name = "LIST", value_delimiter = ',', value_parser = parse_power)]
+    #[arg(long = "caps", value_name = "POWER,POWER", value_delimiter = ',', value_parser = parse_power)]
     caps_w: Vec<f64>,
     /// Sweep these locked clocks too, such as 900MHz,1400MHz
-    #[arg(long = "clocks", value_name = "LIST", value_delimiter = ',', value_parser = parse_clock, conflicts_with = "scenario")]
+    #[arg(long = "clocks", value_name = "CLOCK,CLOCK", value_delimiter = ',', value_parser = parse_clock, conflicts_with = "scenario")]
     clocks_mhz: Vec<u32>,
     /// The swing in mean power above which a knob has authority
     #[arg(long, value_name = "SHARE", default_value = "5%", value_parser = parse_share)]
@@ -74,7 +74,7 @@ pub struct KnobArgs {
     /// The least wait after each change, before measuring [default: the sensor's lag]
     #[arg(long = "settle", value_name = "DURATION", value_parser = parse_duration)]
     settle_s: Option<f64>,
-    /// For the order of the trials
+    /// Seed for the order of the trials
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
 }
@@ -92,7 +92,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "N")]
     prompt_tokens: Option<u32>,
     /// The typical number of tokens to ask for [default: 8 to 192, to suit the time]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", visible_alias = "max-tokens")]
     completion_tokens: Option<u32>,
 }
 

@@ -19,10 +19,10 @@ const MOST_ARMS: usize = 100;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Power caps to try, each for every device, such as 600W,500W; the baseline is the limit now in force
-    #[arg(long, value_name = "W,W", value_delimiter = ',', value_parser = parse_power)]
+    #[arg(long, value_name = "POWER,POWER", value_delimiter = ',', value_parser = parse_power)]
     caps: Vec<f64>,
     /// Locked clocks to try, such as 1600MHz,1400MHz
-    #[arg(long, value_name = "MHZ,MHZ", value_delimiter = ',', value_parser = parse_clock)]
+    #[arg(long, value_name = "CLOCK,CLOCK", value_delimiter = ',', value_parser = parse_clock)]
     clocks: Vec<u32>,
     /// Variants to try, such as batch=32,64,128: each value fills {batch} in the command, and the first is the baseline's; repeat for several names
     #[arg(long, value_name = "NAME=A,B", value_parser = parse_parameter)]
@@ -31,13 +31,13 @@ pub struct Args {
     #[arg(long)]
     pub search: bool,
     /// The lowest cap that the search may try [default: the devices' lowest]
-    #[arg(long, value_name = "W", requires = "search", value_parser = parse_power)]
+    #[arg(long, value_name = "POWER", requires = "search", value_parser = parse_power)]
     pub lowest_cap: Option<f64>,
     /// Runs of each arm
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=200))]
     pub repeats: u32,
     /// Uncounted runs of the baseline and of each variant, to warm caches and hardware
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=200))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=200), alias = "warm-up")]
     pub warmup: u32,
     /// Rest before and after each run; a meter that lags needs longer than its lag
     #[arg(long = "settle", value_name = "DURATION", default_value = "150ms", value_parser = parse_duration)]

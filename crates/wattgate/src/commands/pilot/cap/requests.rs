@@ -50,7 +50,7 @@ pub struct RequestArgs {
     #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "256", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     prompt_tokens: Vec<u32>,
     /// Lengths of the answers, taken in turn
-    #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "128", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "128", value_parser = clap::value_parser!(u32).range(1..), visible_alias = "completion-tokens")]
     max_tokens: Vec<u32>,
     /// PEM certificates to trust for an https:// upstream, besides the system's
     #[arg(long, value_name = "FILE", requires = "upstream")]
