@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::ensure;
-use wattgate_gate::{Gate, TokenError};
+use wattgate_gate::Gate;
 use wattgate_live::Spec;
 
 use super::args::Pacing;
@@ -25,11 +25,7 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
         "--listen and --admin are both {}; give them different ports",
         config.listen
     );
-    let has_token = args.token.read()?.is_some();
-    ensure!(
-        has_token || config.admin.ip().to_canonical().is_loopback(),
-        TokenError::Needed(config.admin)
-    );
+    args.token.read_for(config.admin)?;
     Gate::check(config)?;
     args.schedule.check()?;
     preflight::sensors(&args.sensor.sensors)?;
