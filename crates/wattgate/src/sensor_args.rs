@@ -40,7 +40,7 @@ pub struct SensorArgs {
     /// Time between samples, and between decisions
     #[arg(long = "interval", value_name = "DURATION", default_value = "100ms", value_parser = parse_duration)]
     pub interval_s: f64,
-    #[command(flatten, help_heading = "Sensor")]
+    #[command(flatten)]
     pub devices: DeviceArgs,
 }
 
