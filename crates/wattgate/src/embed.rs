@@ -24,8 +24,8 @@ use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
 use crate::{console, scenario_arg};
 
-/// Covers a pause that lands a tick late on a job that draws three times its budget.
-const FIRST_RESERVE_S: f64 = 0.4;
+/// Covers a pause that lands three ticks late on a job that draws three times its budget.
+const FIRST_RESERVE_S: f64 = 0.6;
 
 /// Reads flags that come without a program's name.
 pub fn parse<T: Parser>(flags: &[String]) -> anyhow::Result<T> {
