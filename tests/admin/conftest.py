@@ -11,6 +11,15 @@ from harness.servers import REPOSITORY, call, free_ports, serving
 
 from .stage import ODD_NAME, PROMETHEUS, RULES, Gate, engine, tool, wait_for
 
+TREE = """format = 1
+[tree]
+level = [
+  { name = "site", limits = ["5kW@10s"] },
+  { name = "rack", in = "site", count = 2, limits = ["3kW@10s"] },
+  { name = "node", in = "rack", count = 2, gpus = 2 },
+]
+"""
+
 
 @pytest.fixture(scope="package")
 def driver(tmp_path_factory):
@@ -36,8 +45,9 @@ def start_pool(stack, wattgate, folder):
     ]
     command += ["--listen-client-urls", url, "--advertise-client-urls", url]
     stack.enter_context(serving(command, f"{url}/health", folder / "etcd.log"))
-    subprocess.run([wattgate, "fleet", "set", f"{url}/hall", "--budget", "2kW@10s"], check=True)
-    return ["--fleet", f"{url}/hall", "--floor", "600W", "--member", "gate-1"]
+    (folder / "site.toml").write_text(TREE)
+    subprocess.run([wattgate, "fleet", "set", f"{url}/hall", folder / "site.toml"], check=True)
+    return [f"--fleet={url}/hall", "--floor=600W", "--member=gate-1", "--fleet-unit=rack-2/node-1"]
 
 
 @pytest.fixture(scope="package")

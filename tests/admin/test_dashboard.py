@@ -71,7 +71,7 @@ def test_it_shows_each_part_of_a_busy_gate_and_keeps_its_history_over_a_reload(s
     expect(page.locator("#decisions tbody tr").first).to_be_visible()
     expect(page.locator("#events")).to_contain_text(ODD_NAME)
     if "fleet" in busy.status():
-        expect(page.locator("#fleet tr.own")).to_contain_text("gate-1")
+        expect(page.locator("#fleet .name")).to_have_text(["site", "rack-2", "node-1", "gate-1"])
 
     points = page.locator(".chart").first.evaluate(POINTS)
     page.reload()

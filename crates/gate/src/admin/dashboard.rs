@@ -51,6 +51,8 @@ pub(super) struct Shown {
     pub(super) snapshot: Snapshot,
     pub(super) version: &'static str,
     why: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    granted_place: Option<usize>,
     pub(super) margin_w: Option<f64>,
     pub(super) max_violations: Option<f64>,
     #[serde(flatten)]
@@ -148,6 +150,7 @@ impl Dashboard {
             } else {
                 story::why(status.reason)
             },
+            granted_place: granted_place(status),
             margin_w: seen.margin_w,
             max_violations: seen.max_violations,
             rates: if is_stalled { Rates::default() } else { seen.history.rates() },
@@ -212,13 +215,18 @@ impl Companion for Follower {
     }
 }
 
+/// A pool's grant is its member's last budget.
+pub(super) fn granted_place(status: &Status) -> Option<usize> {
+    status.budgets.len().checked_sub(1).filter(|_| status.more.contains_key("fleet"))
+}
+
 fn name_budgets(status: &Status, own_budgets: &[Budget]) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for (place, (standing, own)) in status.budgets.iter().zip(own_budgets).enumerate() {
         let scope = standing.scope.map(|scope| format!("{scope}:")).unwrap_or_default();
-        let name = match status.budget_causes.get(place) {
-            Some(&"pool") => "pool".to_owned(),
-            _ => format!("{scope}{}W@{}s", own.watts, own.window_s),
+        let name = match granted_place(status) == Some(place) {
+            true => "pool".to_owned(),
+            false => format!("{scope}{}W@{}s", own.watts, own.window_s),
         };
         names.push(if names.contains(&name) { format!("{name}#{place}") } else { name });
     }

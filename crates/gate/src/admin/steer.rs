@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use wattgate_control::{Budget, ScopedBudget};
 use wattgate_live::{Status, Steer, SteerError};
 
-use super::dashboard::OWN_BUDGETS;
+use super::dashboard::{OWN_BUDGETS, granted_place};
 use super::routes::Refusal;
 use super::{AdminToken, Dashboard};
 
@@ -106,7 +106,9 @@ impl Wish {
         }
         let budget = match &self.budget {
             Some(_) if status.budgets.is_empty() => return Err(conflict(SteerError::NoControl)),
-            Some(text) => Some(pick(text, self.place, &in_force(status)).map_err(bad)?),
+            Some(text) => {
+                Some(pick(text, self.place, &candidates(status, self.place)).map_err(bad)?)
+            }
             None if self.place.is_some() => return Err(bad("`place` goes with `budget`")),
             None => None,
         };
@@ -120,8 +122,11 @@ impl Wish {
     }
 }
 
-fn in_force(status: &Status) -> Vec<ScopedBudget> {
-    status.budgets.iter().map(|it| ScopedBudget { scope: it.scope, budget: it.budget() }).collect()
+/// Unless a place is named, a pool's grant is meant only where there is no other budget.
+fn candidates(status: &Status, place: Option<usize>) -> Vec<ScopedBudget> {
+    let own = granted_place(status).filter(|granted| *granted > 0 && place.is_none());
+    let budgets = status.budgets.iter().take(own.unwrap_or(usize::MAX));
+    budgets.map(|it| ScopedBudget { scope: it.scope, budget: it.budget() }).collect()
 }
 
 /// The budget that `text` replaces is the one at `place`, or else the only one of its scope, or

@@ -132,25 +132,27 @@ pub(super) fn brief(opening: &str, now: &Value) -> Report {
         "Budget",
         "Window",
         "Mean now",
+        "Source",
         "Recently over",
         "Held",
-        "Settled by",
+        "Lowered by",
     ]);
     for (place, budget) in items(&now["budgets"]).enumerate() {
         let cause = text(&now["budget_causes"][place]);
+        let meter = items(&now["other_meters"]).find(|it| it["scope"] == budget["scope"]);
         let own_w = &now["own_budgets"][place]["watts"];
         budgets.row([
             place.to_string(),
-            text(&budget["scope"]),
+            if now["granted_place"] == place { "pool".into() } else { text(&budget["scope"]) },
             power(&budget["watts"]),
             duration(&budget["window_s"]),
             power(&budget["mean_w"]),
+            text(&meter.unwrap_or(now)["provenance"]),
             percent(&budget["recent_violation_share"]),
             if budget["holding"] == true { "yes" } else { "NO" }.into(),
             match cause.as_str() {
-                "set" => String::new(),
-                _ if *own_w == budget["watts"] => cause,
-                _ => format!("{cause}, under {}", power(own_w)),
+                "set" | "pool" => String::new(),
+                _ => format!("{cause}, from {}", power(own_w)),
             },
         ]);
     }
@@ -159,9 +161,7 @@ pub(super) fn brief(opening: &str, now: &Value) -> Report {
         format!("{opening} State: {}. {}", modes.join(", "), text(&now["why"])),
     )
     .section(Section::new("Alarms").list(alarms))
-    .section(
-        Section::new(format!("Budgets (power is {})", text(&now["provenance"]))).table(budgets),
-    )
+    .section(Section::new("Budgets").table(budgets))
 }
 
 fn latency(classes: &Value) -> Section {

@@ -46,7 +46,7 @@ class Chart {
       cursor: { y: false, drag: { x: false }, points: { show: false }, sync: { key: "time" } },
       scales: { x: { time: false, range: () => this.range ?? [0, 1] }, y: { range: (plot, _, high) => [0, top(plot.data[1], high) || 1] } },
       axes: [
-        { ...axis, size: 20, space: (_, __, ___, ____, width) => (width > 400 ? 110 : 62), incrs: TIME_STEPS_S, splits: localSplits, values: (_, ticks, __, ___, step) => ticks.map((s) => clock(1e3 * s).slice(0, step < 60 ? 8 : 5)) },
+        { ...axis, size: 20, space: (_, __, ___, ____, width) => (width > 400 ? 110 : 62), incrs: TIME_STEPS_S, splits: localSplits, values: timeLabels },
         { ...axis, size: 52, space: 26, values: (_, ticks) => ticks.map(format) },
       ],
       hooks: { drawAxes: [() => this.drawBands()], setCursor: [() => this.showKey()] },
@@ -122,6 +122,12 @@ function localSplits(_plot, _axis, low, high, step) {
   return Array.from({ length: Math.max(0, Math.floor((high - first) / step) + 1) }, (_, place) => first + place * step);
 }
 
+/** One that the edge would cut is left out. */
+function timeLabels(plot, ticks, _axis, _space, step) {
+  const fits = (tick) => plot.valToPos(tick, "x") < plot.bbox.width / devicePixelRatio - 18;
+  return ticks.map((tick) => (fits(tick) ? clock(1e3 * tick).slice(0, step < 60 ? 8 : 5) : ""));
+}
+
 const line = (label, key, name = "--accent", more = {}) => ({ label, colour: name, of: (point) => point[key], ...more });
 const steers = (now) => now.budgets.length > 0;
 /** A limit far above the load would flatten it, and is not what holds it back. */
@@ -154,7 +160,7 @@ function budgetChart(budget, place) {
   const ofBudget = (key) => ({ of: (point) => point.budgets[place]?.[key] });
   const lines = !budget ? [line("power", "power_w", "--accent", { filled: true })] : [
     !budget.scope && line("power over 1 s", "power_w", "--accent", { faint: true }),
-    line("highest mean over the window", "", "--accent", { filled: true, ...ofBudget("mean_w") }),
+    line("window's mean, at its highest", "", "--accent", { filled: true, ...ofBudget("mean_w") }),
     line("budget", "", "--bad", { dashed: true, ...ofBudget("watts") }),
   ];
   return new Chart(byId("budgets"), { lines: lines.filter(Boolean), format: power, height: 200 });
@@ -163,18 +169,19 @@ function budgetChart(budget, place) {
 function budgetCaption(now, budget, place) {
   if (!budget) return { title: "Power", facts: [`${energy(now.energy_j)} in all`, now.provenance] };
   const meter = budget.scope && now.other_meters?.find((it) => it.scope === budget.scope);
-  const [cause, own] = [now.budget_causes[place] ?? "set", now.own_budgets?.[place]];
-  const lowered = own?.watts > budget.watts ? `lowered from ${power(own.watts)} by ${words(cause)}` : `set by the ${words(cause)}`;
+  const [cause, own] = [now.budget_causes[place], now.own_budgets?.[place]];
+  const granted = place === now.granted_place && chip("plain", "the pool's grant");
+  const lowered = own?.watts > budget.watts && chip("warn", `lowered from ${power(own.watts)} by ${words(cause)}`);
   const isBlind = (meter ? meter.power_w : now.power_w) == null;
   const held = isBlind ? chip("warn", "unknown") : budget.holding ? chip("good", "held") : chip("bad", "not held");
   const facts = [
     `mean ${power(isBlind ? null : budget.mean_w)}`,
     `peak ${power(budget.peak_w || null)}`,
     `recently over ${percent(budget.recent_violation_share)} (${percent(now.max_violations)} allowed)`,
-    !budget.scope && now.margin_w != null && `guard's margin ${power(now.margin_w)}`,
+    !budget.scope && now.margin_w != null && `guard margin ${power(now.margin_w)}`,
     (meter || now).provenance,
   ];
-  return { title: [`${budgetName(budget)} `, held, cause !== "set" && chip(cause === "pool" ? "plain" : "warn", lowered)], facts };
+  return { title: [`${budgetName(budget)} `, held, granted, lowered], facts };
 }
 
 let charts = { shape: null, budgets: [], small: [] };

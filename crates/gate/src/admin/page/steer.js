@@ -47,8 +47,7 @@ function offerBudget() {
 
 function changeBudget() {
   const option = (budget, value) => Object.assign(tag("option", budgetName({ ...budget, ...now.own_budgets?.[value] })), { value });
-  fields.place.replaceChildren(...now.budgets.map(option));
-  fields.place.value = Math.max(0, now.budget_causes.findIndex((cause) => cause !== "pool"));
+  fields.place.replaceChildren(...now.budgets.map(option).filter((_, place) => place !== now.granted_place));
   offerBudget();
   open("Change budget", "It applies at once, and lasts until wattgate restarts.", null);
   fields.budget.focus();
@@ -97,6 +96,7 @@ export function startSteering(changed) {
 export function showActions(status) {
   now = status;
   byId("actions").hidden = !now.budgets.length;
+  byId("set-budget").hidden = now.granted_place === 0;
   fill(byId("set-shadow"), `${shadowChange()[0]}…`);
   fill(byId("set-pinned"), `${pinChange()[0]}…`);
 }

@@ -76,7 +76,7 @@ function showFleet({ fleet }) {
   };
   table("fleet", rows, [
     ["Unit or member", indented],
-    ["State", (it) => it.state && stateChip(it.state)],
+    ["State", (it) => (it.state ? stateChip(it.state) : it.budget_w != null && tag("span.phone", `≤ ${power(it.budget_w)}`))],
     ["Budget", (it) => it.isUnit && power(it.budget_w), ".figure.extra"],
     ["Floor", (it) => !it.isUnit && power(it.floor_w), ".figure.extra"],
     ["Priority", (it) => !it.isUnit && count(it.priority), ".figure.extra"],
