@@ -1,5 +1,6 @@
 //! What the targets share.
 
+pub mod cuts;
 mod inputs;
 #[cfg(feature = "logs")]
 pub mod logs;
