@@ -63,7 +63,8 @@ pub fn rehearse_tables(path: &Path) -> anyhow::Result<()> {
     let file = File::read(path)?;
     for (names, _) in leaves(&definitions()).into_iter().filter(|(names, _)| file.has_table(names))
     {
-        Configured::rehearse(&file, &names.iter().map(Into::into).collect::<Vec<_>>(), false)?;
+        let words: Vec<OsString> = names.iter().map(Into::into).collect();
+        Configured::rehearse(&file, &words, Purpose::CheckTable)?;
     }
     Ok(())
 }
