@@ -113,13 +113,15 @@ impl ChildCommand {
         self.process.id()
     }
 
-    /// A pauser for the command and all that it starts. A signal ends its pause early, so that the
-    /// command can act on it.
-    pub fn pauser(&self, journal: &Journal) -> Result<ProcessPauser, PaceError> {
-        let birthmark = Some(self.birthmark.clone());
-        let pauser = ProcessPauser::attach_marked(self.pid(), birthmark, journal)?;
-        self.relay.wake(pauser.job());
-        Ok(pauser)
+    /// Makes, at any later time, a pauser for the command and all that it starts. A signal ends its
+    /// pause early, so that the command can act on it.
+    pub fn pauser(&self) -> impl FnOnce(&Journal) -> Result<ProcessPauser, PaceError> + Send + use<> {
+        let (pid, birthmark, wake) = (self.pid(), self.birthmark.clone(), self.relay.waker());
+        move |journal: &Journal| {
+            let pauser = ProcessPauser::attach_marked(pid, Some(birthmark), journal)?;
+            wake(pauser.job());
+            Ok(pauser)
+        }
     }
 
     /// The exit status as a shell gives it: 128 plus the number of a signal that ended it.

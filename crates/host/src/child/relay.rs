@@ -78,8 +78,10 @@ impl Relay {
         Ok((Self { target, signals: handle, thread: Some(thread) }, child))
     }
 
-    pub fn wake(&self, job: Weak<Mutex<Job>>) {
-        *self.target.job.lock() = job;
+    /// Takes the job whose pause a signal is to end.
+    pub fn waker(&self) -> impl FnOnce(Weak<Mutex<Job>>) + Send + use<> {
+        let target = Arc::clone(&self.target);
+        move |job| *target.job.lock() = job
     }
 
     pub fn terminate(&self) {

@@ -69,14 +69,14 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
 
     // Whatever can fail does so before the command starts.
     super::watchdog::repair_abandoned();
-    let journal = if pauses {
-        wattgate_host::vet_command(&args.command)?;
-        Some(Journal::start()?)
-    } else {
-        None
+    let command = args.command.clone();
+    let prepare = move || {
+        wattgate_host::vet_command(&command)?;
+        Ok::<_, PaceError>(Journal::start()?)
     };
+    let journal = pauses.then(&prepare).transpose()?;
     let mut spec = args.sensor.open("run", CpuTarget::Children)?;
-    let (hand_over, pauser) = mpsc::channel();
+    let (hand_over, pauser) = mpsc::channel::<Attach>();
     spec.out = Some(args.out.clone());
     spec.control = Some(Control {
         pausable: Some(Box::new(CommandLever { awaited: pauser, pauser: None })),
@@ -89,8 +89,9 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
     let mut session = Session::start(spec)?;
 
     let started = wrapped::start_with(&args.command, &caps.variables(), args.output, &mut session);
-    if let (Ok(child), Some(journal)) = (&started, journal) {
-        let _ = hand_over.send(child.pauser(&journal));
+    if let Ok(child) = &started {
+        let attach = child.pauser();
+        let _ = hand_over.send(Box::new(move || attach(&journal.map_or_else(prepare, Ok)?)));
     }
     drop(hand_over);
     let mut child = match started {
@@ -109,9 +110,12 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
     Ok(wrapped::conclude(&summary.dir.unwrap_or(args.out), args.output, status))
 }
 
+/// Called for the first proof, which in a run that began in shadow may never come.
+type Attach = Box<dyn FnOnce() -> Result<ProcessPauser, PaceError> + Send>;
+
 /// The command as a lever. The loop starts before the command does, and ends after it.
 struct CommandLever {
-    awaited: Receiver<Result<ProcessPauser, PaceError>>,
+    awaited: Receiver<Attach>,
     pauser: Option<ProcessPauser>,
 }
 
@@ -122,7 +126,7 @@ impl CommandLever {
     ) -> Result<T, PauseError> {
         let attempt = || {
             if self.pauser.is_none() {
-                self.pauser = self.awaited.recv().ok().transpose()?;
+                self.pauser = self.awaited.recv().ok().map(|attach| attach()).transpose()?;
             }
             self.pauser.as_ref().map(action).transpose()
         };
