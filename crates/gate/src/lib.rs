@@ -33,7 +33,7 @@ mod traffic;
 mod upstream;
 mod wire;
 
-pub use admin::AdminListener;
+pub use admin::{AdminListener, AdminToken, Dashboard, TokenError};
 pub use config::{GateConfig, GateError};
 pub use engine_cap::EngineCap;
 pub use gate::Gate;

@@ -13,10 +13,12 @@ use wattgate_host::sensor::CpuTarget;
 use wattgate_live::{Control, Spec};
 use wattgate_sim::{Scenario, Setup};
 
+use crate::admin_args::TokenArgs;
 pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
 use crate::companions::backstop::BackstopArgs;
 use crate::companions::caps::CapsArgs;
+use crate::companions::demand::ScheduleArgs;
 use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
 use crate::{console, scenario_arg};
@@ -65,11 +67,15 @@ pub struct LoopArgs {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub admin: Option<SocketAddr>,
     #[command(flatten)]
+    pub token: TokenArgs,
+    #[command(flatten)]
     control: ControlArgs,
     #[command(flatten)]
     sensor: SensorArgs,
     #[command(flatten)]
     caps: CapsArgs,
+    #[command(flatten)]
+    schedule: ScheduleArgs,
     #[command(flatten)]
     backstop: BackstopArgs,
 }
@@ -103,6 +109,7 @@ impl LoopArgs {
 
     /// Call once `spec` has its control, and keep what it gives until the session has stopped.
     pub fn attach_companions(&self, spec: &mut Spec) -> anyhow::Result<Box<dyn Send>> {
+        self.schedule.attach(spec)?;
         let caps = self.caps.attach(spec)?;
         let backstop = self.backstop.attach(spec, caps.steering())?;
         Ok(Box::new((caps, backstop)))

@@ -3,5 +3,6 @@
 pub mod backstop;
 pub mod blocks;
 pub mod caps;
+pub mod demand;
 pub mod memory;
 pub mod reload;

@@ -38,6 +38,7 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     let controller = args.control.controller(args.sensor.interval_s)?;
     let (mut spec, ties) = upstreams::open_sensors(&args.sensor, &upstreams)?;
     let mut gate = Gate::bind(config.clone())?;
+    gate.dashboard().attach(&mut spec, gate.admin_address(), args.token.read()?)?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
 
     watchdog::repair_abandoned();
@@ -57,12 +58,14 @@ pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCo
     describe(&mut spec.manifest, &config, args);
     // First, since a pilot's stage can put the gate in shadow.
     args.blocks.attach(&mut spec, gate.traffic_reader())?;
+    args.schedule.attach(&mut spec)?;
     let caps = args.caps.attach(&mut spec)?;
     let backstop = args.backstop.attach(&mut spec, caps.steering())?;
     let upkeep = Upkeep::attach(args, reload, &gate, &mut spec)?;
     let session = Session::start(spec)?;
     let monitor = session.monitor();
     monitor.wait_for_proof(PROOF_HEAD_START_S);
+    gate.dashboard().steer_through(monitor.clone());
     gate.serve(move || monitor.status());
     announce(&gate, &config);
 
