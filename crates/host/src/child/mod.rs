@@ -115,7 +115,9 @@ impl ChildCommand {
 
     /// Makes, at any later time, a pauser for the command and all that it starts. A signal ends its
     /// pause early, so that the command can act on it.
-    pub fn pauser(&self) -> impl FnOnce(&Journal) -> Result<ProcessPauser, PaceError> + Send + use<> {
+    pub fn pauser(
+        &self,
+    ) -> impl FnOnce(&Journal) -> Result<ProcessPauser, PaceError> + Send + use<> {
         let (pid, birthmark, wake) = (self.pid(), self.birthmark.clone(), self.relay.waker());
         move |journal: &Journal| {
             let pauser = ProcessPauser::attach_marked(pid, Some(birthmark), journal)?;

@@ -128,15 +128,16 @@ impl CommandLever {
         &mut self,
         action: impl FnOnce(&ProcessPauser) -> Result<T, PaceError>,
     ) -> Result<T, PauseError> {
-        let attempt = || {
-            if self.pauser.is_none() {
-                self.pauser = self.awaited.recv().ok().map(|attach| attach()).transpose()?;
-            }
+        let attached = self.awaited.recv().ok().map(|attach| attach()).transpose();
+        let outcome = attached.and_then(|pauser| {
+            self.pauser = pauser.or(self.pauser.take());
             self.pauser.as_ref().map(action).transpose()
-        };
-        match attempt() {
+        });
+        match outcome {
             // A command that has ended is no cause for an alarm.
             Err(PaceError::NoSuchProcess(_) | PaceError::Exited(_)) => Ok(T::default()),
+            // There is only one try at attaching.
+            Err(error) if self.pauser.is_none() => Err(PauseError::Refused(error.to_string())),
             outcome => Ok(outcome?.unwrap_or_default()),
         }
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::load::with_gpu;
+use crate::load::{with_clients, with_gpu};
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
 use crate::mock::wire::{begin_post, post};
 use crate::mock::{sleep_ms, wait_until};
@@ -42,6 +42,38 @@ fn a_paced_reply_arrives_whole_and_the_engine_is_left_running() {
         assert!(engine.state().pauses > pauses);
         assert!(gate.stop()["paused_s"].as_f64().unwrap() > 0.0);
         assert!(!engine.state().is_paused);
+    });
+}
+
+#[test]
+fn a_gate_that_began_in_shadow_takes_a_busy_engine_and_its_caps_and_lets_go_again() {
+    let engine = MockEngine::start(Kind::Vllm);
+    with_gpu(&engine, |gpu| {
+        let start = || {
+            GateProcess::start(
+                gpu,
+                &engine.server.url(),
+                "--budget 170W --pace vllm --cap --shadow",
+            )
+        };
+        let (mut gate, rival) = (start(), start());
+        let is_capped = || gpu.kept(0, "limit_w").is_some_and(|watts| watts < 690.0);
+        with_clients(gate.address, 100, || {
+            wait_until("it would pace", || gate.status()["duty"].as_f64() < Some(1.0));
+            assert!(engine.state().pauses == 0 && gpu.writes().is_empty());
+            gate.steer(gpu, "--enforce").unwrap();
+            assert!(
+                rival.steer(gpu, "--enforce").unwrap_err().contains("another wattgate is pacing")
+            );
+            wait_for_pacing(&engine);
+            wait_until("it caps", is_capped);
+            gate.steer(gpu, "--shadow").unwrap();
+            wait_until("it lets go", || !is_capped() && !engine.state().is_paused);
+            let pauses = engine.state().pauses;
+            sleep_ms(400);
+            assert_eq!((engine.state().pauses, is_capped()), (pauses, false));
+        });
+        gate.stop();
     });
 }
 

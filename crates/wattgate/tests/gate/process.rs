@@ -77,6 +77,14 @@ impl GateProcess {
         get(self.admin, "/status").json()
     }
 
+    /// `wattgate steer` with this flag. An error holds what it said.
+    pub fn steer(&self, gpu: &FakeNvml, flag: &str) -> Result<(), String> {
+        let output =
+            gpu.wattgate().args(["steer", flag, "--admin", &self.admin.to_string()]).output();
+        let output = output.unwrap();
+        output.status.success().then_some(()).ok_or(String::from_utf8(output.stderr).unwrap())
+    }
+
     pub fn wait_for_load(&self, in_flight: u64, queued: u64) {
         wait_until(&format!("{in_flight} are in flight and {queued} queued"), || {
             let status = self.status();

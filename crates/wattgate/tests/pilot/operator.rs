@@ -91,6 +91,24 @@ fn pauses_and_caps_come_and_go_with_the_blocks() {
 }
 
 #[test]
+fn an_operators_switch_to_shadow_holds_until_it_is_undone() {
+    let (gpu, engine) = (FakeNvml::new("watts=300"), MockEngine::start(Kind::Vllm));
+    finished(&mut wattgate(&gpu, &BRIEF.replace("length 1s", "length 1min")), 0);
+    let gate = GateProcess::start(&gpu, &engine.server.url(), &gate_flags(&gpu));
+    gate.steer(&gpu, "--shadow").unwrap();
+    wait_until("it says so", || gate.status()["alarms"].to_string().contains("pilot_suspended"));
+    // Longer than the two blocks of shadow that can follow each other.
+    for _ in 0..15 {
+        assert_eq!(gate.status()["shadow"], true);
+        sleep_ms(100);
+    }
+    let pairs = || gate.status()["pilot"]["pairs_done"].as_u64().unwrap();
+    let before = pairs();
+    gate.steer(&gpu, "--enforce").unwrap();
+    with_clients(gate.address, 5, || wait_until("the pilot goes on", || pairs() > before));
+}
+
+#[test]
 fn a_stop_rule_puts_the_gate_in_shadow_for_good() {
     let (gpu, engine) = (FakeNvml::new("watts=600"), MockEngine::start(Kind::Vllm));
     finished(wattgate(&gpu, BRIEF).args(["--rollback", "Page the operator."]), 0);

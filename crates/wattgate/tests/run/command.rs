@@ -131,6 +131,22 @@ fn shadow_mode_never_pauses() {
 }
 
 #[test]
+fn a_run_that_began_in_shadow_paces_once_its_file_says_so() {
+    let stage = Stage::new();
+    let set_shadow = |shadow: bool| {
+        std::fs::write(stage.path("wattgate.toml"), format!("[run]\nshadow = {shadow}\n")).unwrap();
+    };
+    set_shadow(true);
+    let flags = format!("{TIGHT} --config wattgate.toml --watch-config");
+    let _wattgate = stage.start(stage.run(&flags, &["sh", "job.sh"]));
+    let job = stage.job();
+    assert!(stage.journals().is_empty());
+    set_shadow(false);
+    stage.wait_for_pause(|| job.is_stopped());
+    assert_eq!(stage.finish_job(), "");
+}
+
+#[test]
 fn a_command_that_cannot_be_paced_is_never_started() {
     let refusal = |flags: &str, environment: &[(&str, &str)]| {
         let stage = Stage::new();
