@@ -75,10 +75,14 @@ impl Leader {
     ) -> anyhow::Result<Self> {
         let mut admin = args.admin.map(AdminListener::bind).transpose()?;
         if let Some(admin) = &admin {
-            admin.dashboard().attach(&mut spec, admin.address(), args.token.read()?)?;
+            admin.dashboard().attach(
+                &mut spec,
+                admin.address(),
+                args.token.read_for(admin.address())?,
+            )?;
         }
         let server = Arc::new(Server::default());
-        spec.control = args.control(job.sampling)?;
+        spec.control = args.control(&spec, job.sampling)?;
         if let Some(control) = &mut spec.control {
             let url = job.vllm_url.as_deref().filter(|_| args.holds_back());
             let delay_s = url.map_or(0.0, |url| server.connect(url));
