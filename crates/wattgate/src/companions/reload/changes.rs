@@ -23,9 +23,6 @@ pub fn hindrance(key: &str, first: &Settings, changed: &[String]) -> Option<&'st
         "budget" if changed.iter().any(|key| METER_KEYS.contains(&key.as_str())) => {
             Some("what it covers has changed too")
         }
-        "shadow" if is_set("shadow") && is_set("command") => {
-            Some("a command that starts in shadow is not prepared for pauses")
-        }
         _ => None,
     }
 }
