@@ -158,6 +158,7 @@ def measure(wattgate: str, case: Case, folder: Path) -> tuple[str, bool]:
     allowed_s = 0 if case.notice_s else 10 + case.longest_request_s
     is_met = met * STEP_S <= allowed_s and over <= 0.01 and rebound_w <= 0
     cells = [
+        f"{case.window_s:g} s",
         f"{case.notice_s:g} s",
         f"{case.longest_request_s:g} s",
         f"{site.trace.mean_w(start_s - case.notice_s - 10, start_s - case.notice_s):.0f} W",
@@ -181,10 +182,10 @@ def main() -> None:
         folders = [(args.out or Path(scratch)) / f"case-{n}" for n in range(len(CASES))]
         results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders))
     print(
-        "| Notice | Longest request | Before | Met after | Above it since | Delivered "
+        "| Window | Notice | Longest request | Before | Met after | Above it since | Delivered "
         "| The report says | Peak afterwards | Rebound | Target |"
     )
-    print("|---" * 10 + "|")
+    print("|---" * 11 + "|")
     print("\n".join(row for row, _ in results))
     sys.exit(0 if all(is_met for _, is_met in results) else 1)
 
