@@ -39,7 +39,7 @@ def run(floor_w: float, cycles: int, has_job: bool, is_marked: bool) -> str:
     report = filler.report
     return (
         f"{held:.0%} | {min(means_w):.2f} W | {report.held_share:.0%} | "
-        f"{report.burned_j:.1f} J | {metered_j:.1f} J"
+        f"{report.starved_share:.0%} | {report.burned_j:.1f} J | {metered_j:.1f} J"
     )
 
 
@@ -49,8 +49,9 @@ def main() -> None:
     parser.add_argument("--cycles", type=int, default=5, help="of four seconds")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Job | Time at the floor | Lowest | `held_share` | `burned_j` | All but the job |")
-    print("|---|---|---|---|---|---|")
+    reported = "`held_share` | `starved_share` | `burned_j`"
+    print(f"| Job | Time at the floor | Lowest | {reported} | All but the job |")
+    print("|---|---|---|---|---|---|---|")
     arms = {"None": (False, False), "Unmarked": (True, False), "Marked `busy()`": (True, True)}
     for name, arm in arms.items():
         print(f"| {name} | {run(args.floor, args.cycles, *arm)} |", flush=True)

@@ -23,6 +23,8 @@ _LOOK_S = 0.1
 # How long the start waits for a first reading, and then for power to catch up with the ramp.
 _PATIENCE_S = 5.0
 _HELD = 0.95
+# Work that gets less than this share of the time that it asks for is being kept from the device.
+_STARVED = 0.8
 _WATTS = {"W": 1.0, "kW": 1e3}
 _SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 
@@ -40,12 +42,16 @@ class Report:
     meter: str
     """Whether the readings were `measured`, `estimated`, `simulated` or `your own`."""
     problem: str | None
+    starved_share: float | None = None
+    """Of the same readings, those under the floor while the work was denied the time it asked."""
 
     def __str__(self) -> str:
         text = f"the filler burned {self.burned_j:.0f} J (estimated) in {self.duration_s:.1f} s"
         if self.held_share is not None:
             held = f"{self.floor_w:g} W for {self.held_share:.0%} of the time"
             text += f", and held {held} (readings: {self.meter})"
+        if self.starved_share:
+            text += f"; for {self.starved_share:.0%} it was given too little time to work"
         return f"{text}; {self.problem}" if self.problem else text
 
 
@@ -170,7 +176,7 @@ class _Run:
         self._provenance = session.status().get("provenance", "") if session else "your own"
         self._changed = threading.Condition()
         self._is_over = threading.Event()
-        self._marks = self._looks = self._held_looks = 0
+        self._marks = self._looks = self._held_looks = self._starved_looks = 0
         self._is_held = self._is_counting = False
         self._problem: str | None = None
         self._started_s = time.monotonic()
@@ -223,6 +229,7 @@ class _Run:
             held_share=self._held_looks / self._looks if self._looks else None,
             meter=self._provenance,
             problem=self._problem,
+            starved_share=self._starved_looks / self._looks if self._looks else None,
         )
 
     def _wait(self, is_so: Callable[[], bool], patience_s: float | None = None) -> bool:
@@ -264,6 +271,8 @@ class _Run:
                     self._is_held = power_w is not None and power_w >= _HELD * governor.floor_w
                     self._looks += self._is_counting
                     self._held_looks += self._is_counting and self._is_held
+                    is_starved = marks == self._marks and share < _STARVED * duty
+                    self._starved_looks += self._is_counting and is_starved and not self._is_held
                     self._changed.notify_all()
         except BaseException as error:
             if not self._is_over.is_set():
