@@ -59,7 +59,8 @@ def test_every_grafana_query_finds_data(prometheus, busy):
             return prometheus("query", query=query)["result"] or ("fleet" in query and not has_pool)
 
         wait_for(query, found)
-    (power,) = prometheus("query", query=queries[0].replace("$instance", ".+"))["result"]
+    total = queries[0].replace("$instance", ".+")
+    (power,) = wait_for(total, lambda: prometheus("query", query=total)["result"])
     assert float(power["value"][1]) == pytest.approx(400, rel=0.1)
 
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
 use wattgate_gate::{AdminToken, Dashboard};
 use wattgate_meters::http::{Client, Credentials, Options, Url};
@@ -100,8 +100,8 @@ impl Remote {
         let headers = [("content-type", "application/json")];
         let reply = (self.client)
             .send(method, &url.join(route, &[]), &headers, body.as_deref().map(str::as_bytes))
-            .with_context(|| {
-                format!("no wattgate answers at {url}; name its admin listener with --admin")
+            .map_err(|error| {
+                anyhow!("no wattgate answers ({error}); name its admin listener with --admin")
             })?;
         let json: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
         let why = json["error"].as_str().map(|why| why.replace(char::is_control, " "));

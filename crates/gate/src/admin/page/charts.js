@@ -46,7 +46,7 @@ class Chart {
       cursor: { y: false, drag: { x: false }, points: { show: false }, sync: { key: "time" } },
       scales: { x: { time: false, range: () => this.range ?? [0, 1] }, y: { range: (plot, _, high) => [0, top(plot.data[1], high) || 1] } },
       axes: [
-        { ...axis, size: 20, space: (_, __, ___, ____, width) => (width > 400 ? 110 : 62), incrs: TIME_STEPS_S, splits: localSplits, values: timeLabels },
+        { ...axis, size: 24, gap: 8, space: (_, __, ___, ____, width) => (width > 400 ? 110 : 62), incrs: TIME_STEPS_S, splits: localSplits, values: timeLabels },
         { ...axis, size: 52, space: 26, values: (_, ticks) => ticks.map(format) },
       ],
       hooks: { drawAxes: [() => this.drawBands()], setCursor: [() => this.showKey()] },
