@@ -12,6 +12,41 @@ use wattgate_report::{Report, Section, Table};
 use crate::admin_args::{Declined, RemoteArgs};
 use crate::output::Output;
 
+type Column = (&'static str, fn(&Value) -> String);
+
+const POWER: Column = ("Power", |it| power(&it["power_w"]));
+const SOURCE: Column = ("Source", |it| text(&it["provenance"]));
+const STATE: Column = ("State", |it| text(&it["state"]));
+const DEVICE: &[Column] = &[
+    ("Device", |it| text(&it["id"])),
+    ("Name", |it| text(&it["name"])),
+    POWER,
+    ("Limit", |it| power(&it["limit_w"])),
+    ("Heat", |it| cell(it["temperature_c"].as_f64(), |heat_c| format!("{heat_c:.0} C"))),
+    SOURCE,
+];
+const METER: &[Column] = &[("Scope", |it| text(&it["scope"])), POWER, SOURCE];
+const REPLICA: &[Column] = &[
+    ("Engine", |it| text(&it["upstream"])),
+    ("Health", |it| text(&it["health"])),
+    POWER,
+    ("Running", |it| text(&it["in_flight"])),
+];
+const MEMBER: &[Column] = &[
+    ("Pool", |it| text(&it["pool"])),
+    ("Member", |it| text(&it["name"])),
+    STATE,
+    ("Grant", |it| power(&it["grant_w"])),
+    ("Floor", |it| power(&it["floor_w"])),
+];
+const EVENT: &[Column] = &[
+    ("Event", |it| text(&it["event"])),
+    STATE,
+    ("Asked", |it| power(&it["asked_w"])),
+    ("Delivered", |it| power(&it["delivered_w"])),
+    SOURCE,
+];
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -54,70 +89,24 @@ impl fmt::Display for Status {
                 format!("{} so far", number("tokens")),
             )
             .figure("Joules per token", number("joules_per_token"), provenance)
-            .figure("Up for", duration(&now["uptime_s"]), text(&now["upstream"]))
-            .section(table(
-                "Devices",
-                items(&now["devices"]),
-                &[
-                    ("Device", |it| text(&it["id"])),
-                    ("Name", |it| text(&it["name"])),
-                    ("Power", |it| power(&it["power_w"])),
-                    ("Limit", |it| power(&it["limit_w"])),
-                    ("Heat", |it| {
-                        cell(it["temperature_c"].as_f64(), |heat_c| format!("{heat_c:.0} C"))
-                    }),
-                    ("Source", |it| text(&it["provenance"])),
-                ],
-            ))
-            .section(table(
-                "Other meters",
-                items(&now["other_meters"]),
-                &[
-                    ("Scope", |it| text(&it["scope"])),
-                    ("Power", |it| power(&it["power_w"])),
-                    ("Source", |it| text(&it["provenance"])),
-                ],
-            ))
-            .section(table(
-                "Replicas",
-                items(&now["replicas"]),
-                &[
-                    ("Engine", |it| text(&it["upstream"])),
-                    ("Health", |it| text(&it["health"])),
-                    ("Power", |it| power(&it["power_w"])),
-                    ("Running", |it| text(&it["in_flight"])),
-                ],
-            ))
-            .section(table(
-                "Fleet",
-                now.get("fleet").into_iter(),
-                &[
-                    ("Pool", |it| text(&it["pool"])),
-                    ("Member", |it| text(&it["name"])),
-                    ("State", |it| text(&it["state"])),
-                    ("Grant", |it| power(&it["grant_w"])),
-                    ("Floor", |it| power(&it["floor_w"])),
-                ],
-            ))
-            .section(table(
-                "Demand-response events",
-                items(&now["events"]),
-                &[
-                    ("Event", |it| text(&it["event"])),
-                    ("State", |it| text(&it["state"])),
-                    ("Asked", |it| power(&it["asked_w"])),
-                    ("Delivered", |it| power(&it["delivered_w"])),
-                    ("Source", |it| text(&it["provenance"])),
-                ],
-            ))
-            .section(latency(&now["recent_latency"]));
-        report.fmt(f)
+            .figure("Up for", duration(&now["uptime_s"]), text(&now["upstream"]));
+        let events = now.get("events").unwrap_or(&now["fleet"]["events"]);
+        report
+            .section(table("Devices", items(&now["devices"]), DEVICE))
+            .section(table("Other meters", items(&now["other_meters"]), METER))
+            .section(table("Replicas", items(&now["replicas"]), REPLICA))
+            .section(table("Fleet", now.get("fleet").into_iter(), MEMBER))
+            .section(table("Demand-response events", items(events), EVENT))
+            .section(latency(now))
+            .fmt(f)
     }
 }
 
 /// The state, the alarms and the budgets, after `opening`.
 pub(super) fn brief(opening: &str, now: &Value) -> Report {
-    let mut modes = vec![text(&now["state"]).replace('_', " ")];
+    let is_measuring = now["state"] == "holding" && items(&now["budgets"]).next().is_none();
+    let state = if is_measuring { "measuring".into() } else { text(&now["state"]) };
+    let mut modes = vec![state.replace('_', " ")];
     if now["policy"] == "off" {
         modes.push("nothing is held back".into());
     } else {
@@ -164,7 +153,9 @@ pub(super) fn brief(opening: &str, now: &Value) -> Report {
     .section(Section::new("Budgets").table(budgets))
 }
 
-fn latency(classes: &Value) -> Section {
+fn latency(now: &Value) -> Section {
+    let classes = &now["recent_latency"];
+    let source = if now["sensor"] == "simulated" { "simulated" } else { "measured" };
     let mut table = Table::new(["Class", "First token p95", "p99", "Per token p95", "p99"]);
     let keys = ["first_token_p95_s", "first_token_p99_s", "per_token_p95_s", "per_token_p99_s"];
     for (class, it) in
@@ -172,10 +163,8 @@ fn latency(classes: &Value) -> Section {
     {
         table.row([class.clone()].into_iter().chain(keys.map(|key| duration(&it[key]))));
     }
-    Section::new("Recent latency (measured)").table(table)
+    Section::new(format!("Recent latency ({source})")).table(table)
 }
-
-type Column = (&'static str, fn(&Value) -> String);
 
 fn table<'a>(heading: &str, rows: impl Iterator<Item = &'a Value>, columns: &[Column]) -> Section {
     let mut table = Table::new(columns.iter().map(|(heading, _)| *heading));
