@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--budget", default="4W@3s", help="one busy core is 10 W")
+    parser.add_argument("--budget", default="3W@3s", help="one busy core is 10 W")
     args = parser.parse_args()
     torch.set_num_threads(1)
     gc.freeze()

@@ -19,7 +19,7 @@ from harness.meter import cpu_meter
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", required=True, help="a new folder for the run's record")
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--share", type=float, default=0.6, help="budget over free-running draw")
     parser.add_argument("--window", type=float, default=5, help="seconds")
     args = parser.parse_args()
