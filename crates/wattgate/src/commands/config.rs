@@ -83,7 +83,14 @@ fn check(args: &CheckArgs) -> anyhow::Result<Checked> {
         if file.has_table(&names) {
             let words: Vec<OsString> = names.iter().map(Into::into).collect();
             let table = || format!("{shown}: [{}]", names.join("."));
-            let checked = Configured::rehearse(&file, &words, Purpose::CheckTable)
+            let rehearse =
+                |words: &[OsString]| Configured::rehearse(&file, words, Purpose::CheckTable);
+            let checked = rehearse(&words)
+                // What to steer belongs to one use, as an operand does.
+                .or_else(|error| match names == ["steer"] {
+                    true => rehearse(&["steer".into(), "--print-token".into()]).map_err(|_| error),
+                    false => Err(error),
+                })
                 .and_then(|cli| cli.command.check().with_context(table));
             problems.extend(checked.err().map(|error| format!("{error:#}")));
             commands.push(names.join(" "));

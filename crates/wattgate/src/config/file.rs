@@ -103,6 +103,9 @@ impl File {
         entries: &[&Entry],
     ) -> anyhow::Error {
         let (cause, path) = (crate::embed::cause_of(error), self.path.display());
+        if error.kind() == ErrorKind::UnknownArgument {
+            return anyhow!("{cause}");
+        }
         let words: Vec<&str> = cause.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
         let named = entries.iter().filter(|entry| words.contains(&&*format!("--{}", entry.key)));
         let mut notes: String = named

@@ -64,8 +64,15 @@ fn the_check_finds_what_a_start_would_and_names_the_line() {
         fs::write(dir.join("w.toml"), format!("{GATE}{more}\n")).unwrap();
         assert_refused(dir, "config check w.toml", words);
     }
-    fs::write(dir.join("w.toml"), format!("{GATE}[run]\nbudget = '1kW'\nout = 'jobs'\n")).unwrap();
-    assert_eq!(json(dir, "config check w.toml")["commands"], serde_json::json!(["gate", "run"]));
+    fs::write(
+        dir.join("w.toml"),
+        format!("{GATE}[run]\nbudget = '1kW'\nout = 'jobs'\n[steer]\nadmin = 9\n"),
+    )
+    .unwrap();
+    assert_eq!(
+        json(dir, "config check w.toml")["commands"],
+        serde_json::json!(["gate", "run", "steer"])
+    );
     assert_refused(dir, "config check w.toml -- gate --min-concurrency 0", "--min-concurrency");
     assert_eq!(fs::read_dir(dir).unwrap().count(), 1);
 }

@@ -137,7 +137,7 @@ fn each_budget(
 
 fn violations(stats: &BudgetStats, limit: f64) -> Option<Check> {
     let share = stats.violation_share?;
-    let message = format!("passed {} of the time; {} is allowed", percent(share), percent(limit));
+    let message = format!("over it {} of the time; {} is allowed", percent(share), percent(limit));
     Some(Check::at_most("violation_share", share, limit, message))
 }
 
