@@ -25,7 +25,7 @@ macro_rules! fuzz_mutator {
 pub fn fuzzer_mutate(data: &mut [u8], size: usize, _max_size: usize) -> usize {
     let seed = data[..size].iter().fold(0, |sum: u64, byte| sum.rotate_left(5) ^ u64::from(*byte));
     // The byte past the end is drawn anew for each copy.
-    let mut random = ChaCha8Rng::seed_from_u64(seed ^ u64::from(data[size]) << 32);
+    let mut random = ChaCha8Rng::seed_from_u64(seed ^ (u64::from(data[size]) << 32));
     let at = random.random_range(0..size.max(1));
     data[at] = if random.random() { data[random.random_range(0..=at)] } else { random.random() };
     if random.random_ratio(1, 10) { at } else { size }
