@@ -13,9 +13,10 @@ from pathlib import Path
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 ROOT = Path(__file__).parents[2]
+# 1.15.0 cannot train without Triton, so not on a CPU.
 VERSIONS = (
     "0.29.1 1.0.0 1.1.0 1.2.0 1.3.0 1.4.0 1.5.1 1.6.0 1.7.1 1.8.0 1.9.2 1.10.0 1.11.0 1.12.0 "
-    "1.13.0 1.14.2 1.15.0 1.16.0 1.17.1 1.20.0"
+    "1.13.0 1.14.2 1.16.0 1.17.1 1.20.0"
 )
 TESTS = "splitting or moved_knobs or larger_groups or workers or colocated"
 # The double speaks vLLM's own routes, and older releases have a server of their own.
