@@ -89,13 +89,13 @@ def answers(url: str) -> bool:
 
 
 @contextmanager
-def llama_server(folder: Path, slots: int) -> Iterator[Server]:
+def llama_server(folder: Path, slots: int, port: int | None = None) -> Iterator[Server]:
     """llama.cpp on one thread, with the model that scripts/setup makes."""
     cache = REPOSITORY / ".cache"
     program = shutil.which("llama-server", path=cache / "llama/bin") or shutil.which("llama-server")
     if not program or not (cache / "model.gguf").exists():
         raise RuntimeError("llama.cpp or its model is missing; run scripts/setup")
-    (port,) = free_ports(1)
+    port = port or free_ports(1)[0]
     command: list[object] = [program, "--model", cache / "model.gguf", "--port", port]
     command += ["--parallel", slots, "--ctx-size", 512 * slots, "--threads", 1, "--gpu-layers", 0]
     command += ["--host", "127.0.0.1", "--cache-ram", 0, "--offline"]
