@@ -44,10 +44,7 @@ impl Gate {
     /// Takes both addresses. Clients that connect wait until [`serve`](Self::serve).
     pub fn bind(config: GateConfig) -> Result<Self, GateError> {
         let (address, admin_address) = (config.listen, config.admin);
-        if config.upstreams().any(|upstream| upstream.is_served_by(address)) {
-            return Err(GateError::OwnUpstream(address));
-        }
-        let proxy = Arc::new(Proxy::new(config)?);
+        let proxy = Arc::new(Self::proxy(config)?);
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = Builder::new_multi_thread()
             .worker_threads(threads.min(MOST_THREADS))
@@ -86,6 +83,13 @@ impl Gate {
             }
         }
         Ok(gate)
+    }
+
+    fn proxy(config: GateConfig) -> Result<Proxy, GateError> {
+        if config.upstreams().any(|upstream| upstream.is_served_by(config.listen)) {
+            return Err(GateError::OwnUpstream(config.listen));
+        }
+        Proxy::new(config)
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -16,10 +16,8 @@ use wattgate_sim::{Scenario, Setup};
 use crate::admin_args::TokenArgs;
 pub use crate::commands::gate::engine_api_key;
 use crate::commands::gate::parse_address;
-use crate::companions::backstop::BackstopArgs;
-use crate::companions::caps::CapsArgs;
-use crate::companions::demand::ScheduleArgs;
-use crate::companions::fleet::{FleetArgs, Mark};
+use crate::companions::fleet::Mark;
+use crate::companions::site::SiteArgs;
 use crate::control_args::ControlArgs;
 use crate::sensor_args::SensorArgs;
 use crate::{console, scenario_arg};
@@ -74,13 +72,7 @@ pub struct LoopArgs {
     #[command(flatten)]
     sensor: SensorArgs,
     #[command(flatten)]
-    caps: CapsArgs,
-    #[command(flatten)]
-    schedule: ScheduleArgs,
-    #[command(flatten)]
-    backstop: BackstopArgs,
-    #[command(flatten)]
-    fleet: FleetArgs,
+    site: SiteArgs,
 }
 
 impl LoopArgs {
@@ -97,7 +89,7 @@ impl LoopArgs {
         spec: &Spec,
         sampling: SamplingBounds,
     ) -> anyhow::Result<Option<Control>> {
-        let args = self.fleet.with_grant(&self.control, Some(spec));
+        let args = self.site.fleet.with_grant(&self.control, Some(spec));
         if args.budgets.is_empty() {
             return Ok(None);
         }
@@ -109,18 +101,14 @@ impl LoopArgs {
     }
 
     pub fn holds_back(&self) -> bool {
-        !(self.control.budgets.is_empty() && !self.fleet.is_given()
+        !(self.control.budgets.is_empty() && !self.site.fleet.is_given()
             || self.control.shadow
             || self.control.policy == PolicySpec::Off)
     }
 
     /// Call once `spec` has its control, and keep what it gives until the session has stopped.
     pub fn attach_companions(&self, spec: &mut Spec) -> anyhow::Result<Box<dyn Send>> {
-        let membership = self.fleet.attach(spec, Mark::Devices, false, &mut || false)?;
-        self.schedule.attach(spec)?;
-        let caps = self.caps.attach(spec)?;
-        let backstop = self.backstop.attach(spec, caps.steering())?;
-        Ok(Box::new((membership, caps, backstop)))
+        Ok(Box::new(self.site.attach(spec, Mark::Devices, false, &mut || false)?))
     }
 }
 

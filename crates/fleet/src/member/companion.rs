@@ -167,7 +167,13 @@ fn rack_meter_w(turn: &Turn) -> Option<f64> {
 fn is_held_back(turn: &Turn, decision: &Decision) -> bool {
     let is_growing =
         matches!(decision.reason, Reason::Exploring | Reason::StepLimit | Reason::Probing);
-    decision.reason.is_power() || is_growing && turn.input.load.is_some_and(|load| load.queued > 0)
+    // A gate that keeps a replica idle to stay within its grant would use more.
+    let replicas = turn.status().more.get("replicas").and_then(Value::as_array);
+    let spares_one =
+        replicas.is_some_and(|all| all.iter().any(|replica| replica["spared"] == true));
+    spares_one
+        || decision.reason.is_power()
+        || is_growing && turn.input.load.is_some_and(|load| load.queued > 0)
 }
 
 impl Companion for Member {

@@ -7,16 +7,12 @@ use serde_json::Value;
 
 use super::Gate;
 use crate::pacing::EngineClient;
-use crate::proxy::Proxy;
 use crate::{API_KEY_VARIABLE, GateConfig, GateError};
 
 impl Gate {
     /// Finds what [`bind`](Self::bind) would, without taking an address.
     pub fn check(config: GateConfig) -> Result<(), GateError> {
-        if config.upstreams().any(|upstream| upstream.is_served_by(config.listen)) {
-            return Err(GateError::OwnUpstream(config.listen));
-        }
-        Proxy::new(config).map(drop)
+        Self::proxy(config).map(drop)
     }
 
     /// Gives the queue the limits of another configuration. Requests that already wait stay.

@@ -15,7 +15,7 @@ use super::board::{Board, Wish};
 const STEP_S: f64 = 0.01;
 const STEPS_PER_TICK: u32 = 10;
 const STEPS_PER_PERIOD: u32 = 12;
-const STEPS: u32 = 18_000;
+const STEPS: u32 = 60_000;
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -127,7 +127,7 @@ fn balancing_by_power_makes_more_tokens_than_spreading() {
         (Case { budget: "2200W@30s", ..even }, 1.2),
         (even, 10.0),
         (Case { budget: "1200W@1s", paces: true, ..even }, 1.1),
-        (Case { paces: true, clients: 1024, ..even }, 0.95),
+        (Case { paces: true, clients: 1024, ..even }, 0.97),
         (Case { paces: true, clients: 1024, slower: 2.0, ..even }, 1.03),
     ];
     let are_met = cases.map(|(case, least_gain)| {
@@ -141,8 +141,7 @@ fn balancing_by_power_makes_more_tokens_than_spreading() {
             100.0 * share,
             100.0 * spread_share
         );
-        // Without pacing, both pass the budget as the controller first tries all four.
-        balanced >= least_gain * spread && share <= spread_share.max(0.01)
+        balanced >= least_gain * spread && share <= 0.01
     });
     assert_eq!(are_met, [true; 6]);
 }

@@ -14,8 +14,8 @@ const MOST_RESPONSES: usize = 100_000;
 /// A response's id comes well within this much of its reply.
 const OPENING_BYTES: usize = 4096;
 const LONGEST_ID_BYTES: usize = 128;
-/// They continue an SGLang session, a llama.cpp slot or a stored conversation.
-const STATEFUL_KEYS: [&str; 3] = ["\"session_params\"", "\"id_slot\"", "\"conversation\""];
+/// They continue an SGLang session and a llama.cpp slot.
+const STATEFUL_KEYS: [&str; 2] = ["\"session_params\"", "\"id_slot\""];
 
 /// The replica that keeps each of the latest stored responses.
 #[derive(Default)]
@@ -131,6 +131,6 @@ mod tests {
         let tie = |body: &'static str| tie("/completion", body.as_bytes(), true);
         assert_eq!(tie(r#"{"id_slot": 0}"#), Some(Tie::Home));
         assert_eq!(tie(r#"{"id_slot":-1,"session_params":null}"#), None);
-        assert_eq!(tie(r#"{"prompt":"\"id_slot\": 1","stop":["conversation"]}"#), None);
+        assert_eq!(tie(r#"{"prompt":"\"id_slot\": 1","stop":["id_slot"]}"#), None);
     }
 }

@@ -9,10 +9,8 @@ use wattgate_host::Journal;
 
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
 use crate::mock::wire::{Message, Server, Wire, begin_post, get, hang_up, post};
-use crate::mock::{sleep_ms, wait_until};
+use crate::mock::{COMPLETIONS, sleep_ms, wait_until};
 use crate::{CHAT, start};
-
-const COMPLETIONS: &str = "/v1/completions";
 
 fn front<'a>(servers: impl IntoIterator<Item = &'a Server>, adjust: fn(&mut GateConfig)) -> Gate {
     let urls: Vec<String> = servers.into_iter().map(Server::url).collect();

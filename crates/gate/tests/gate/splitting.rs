@@ -7,10 +7,8 @@ use serde_json::{Value, json};
 use wattgate_gate::{Dialect, Gate};
 
 use crate::mock::wire::{Server, Wire, begin_post, hang_up, post};
-use crate::mock::{sleep_ms, wait_until};
+use crate::mock::{COMPLETIONS, sleep_ms, wait_until};
 use crate::{limit, start, wait_for_load};
-
-const COMPLETIONS: &str = "/v1/completions";
 
 #[derive(Default)]
 struct Seen {

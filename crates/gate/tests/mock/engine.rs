@@ -2,12 +2,12 @@
 //! that aborts running requests unless it is told otherwise.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use serde_json::json;
 
-use super::sleep_ms;
-use super::wire::{Message, Server, Wire, hang_up};
+use super::wire::{Message, Wire, hang_up};
+use super::{Mock, sleep_ms};
 
 const STEP_MS: u64 = 4;
 
@@ -43,23 +43,13 @@ pub struct State {
     aborts: u32,
 }
 
-pub struct MockEngine {
-    pub server: Server,
-    state: Arc<Mutex<State>>,
-}
+pub type MockEngine = Mock<State>;
 
 impl MockEngine {
     pub fn start(kind: Kind) -> Self {
-        let state = Arc::new(Mutex::new(State::default()));
-        let shared = Arc::clone(&state);
-        Self {
-            server: Server::start(move |request, wire| answer(kind, &shared, request, wire)),
-            state,
-        }
-    }
-
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        Self::serve(State::default(), move |state, request, wire| {
+            answer(kind, state, request, wire)
+        })
     }
 }
 

@@ -2,12 +2,12 @@
 //! fewer than the cap are running.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use super::sleep_ms;
-use super::wire::{Message, Server, Wire};
+use super::wire::{Message, Wire};
+use super::{Mock, sleep_ms};
 
 const KEY: &str = "max_running_requests_cap";
 const SLOTS: u64 = 64;
@@ -21,20 +21,11 @@ pub struct State {
     pub most_running: u64,
 }
 
-pub struct MockSglang {
-    pub server: Server,
-    state: Arc<Mutex<State>>,
-}
+pub type MockSglang = Mock<State>;
 
 impl MockSglang {
     pub fn start(cap: Option<u64>) -> Self {
-        let state = Arc::new(Mutex::new(State { cap, ..State::default() }));
-        let shared = Arc::clone(&state);
-        Self { server: Server::start(move |request, wire| answer(&shared, request, wire)), state }
-    }
-
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        Self::serve(State { cap, ..State::default() }, answer)
     }
 }
 

@@ -7,3 +7,4 @@ pub mod demand;
 pub mod fleet;
 pub mod memory;
 pub mod reload;
+pub mod site;

@@ -53,6 +53,6 @@ fn sglangs_cap_comes_back_at_exit_and_after_kill_9() {
 fn an_engine_without_the_cap_is_served_with_an_alarm() {
     let (server, gpu) = (Server::echo(), FakeNvml::new("watts=100"));
     let gate = GateProcess::start(&gpu, &server.url(), &format!("{FLAGS} --sglang-cap"));
-    wait_until("the alarm is up", || gate.status()["alarms"].to_string().contains("SGLang 1.0"));
+    gate.wait_for_alarm("SGLang 1.0");
     assert_eq!(post(gate.address, "/generate", "{}").status(), 200);
 }

@@ -96,9 +96,7 @@ fn budgets_keep_in_proportion_and_an_edit_is_taken_up_unless_it_is_broken() {
     };
     wait_until("the period holds", || are(750.0, 600.0));
     write("half");
-    wait_until("there is an alarm", || {
-        gate.status()["alarms"].to_string().contains("schedule_file")
-    });
+    gate.wait_for_alarm("schedule_file");
     assert!(are(750.0, 600.0));
     write("50%");
     wait_until("the edit holds", || are(500.0, 400.0));

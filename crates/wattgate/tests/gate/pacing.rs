@@ -7,10 +7,9 @@ use nix::sys::signal::Signal;
 use crate::load::with_gpu;
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
 use crate::mock::wire::{begin_post, post};
-use crate::mock::{sleep_ms, wait_until};
+use crate::mock::{COMPLETIONS, sleep_ms, wait_until};
 use crate::process::{GateProcess, command};
 
-const COMPLETIONS: &str = "/v1/completions";
 /// Between the mock GPU's paused and working power, so that only pacing can meet it.
 const BUDGET: &str = "--budget 250W@3s --trainer-routes";
 const ENDLESS: u64 = 1_000_000;
@@ -101,7 +100,7 @@ fn an_engine_that_aborts_on_a_pause_is_served_without_pacing_and_with_an_alarm()
         for _ in 0..4 {
             assert_eq!(whole_tokens(&post(gate.address, COMPLETIONS, generation(50))), Some(50));
         }
-        wait_until("there is an alarm", || gate.status()["alarms"].to_string().contains("aborted"));
+        gate.wait_for_alarm("aborted");
         gate.stop();
         let state = engine.state();
         assert!(state.pauses == 1 && !state.is_paused && !state.aborted.contains(&"user".into()));

@@ -84,6 +84,12 @@ impl GateProcess {
         });
     }
 
+    pub fn wait_for_alarm(&self, words: &str) {
+        wait_until(&format!("an alarm says {words}"), || {
+            self.status()["alarms"].to_string().contains(words)
+        });
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }

@@ -9,11 +9,9 @@ use serde_json::{Value, json};
 
 use crate::fake_nvml::FakeNvml;
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
-use crate::mock::wait_until;
 use crate::mock::wire::{begin_post, post};
+use crate::mock::{COMPLETIONS, wait_until};
 use crate::process::GateProcess;
-
-const COMPLETIONS: &str = "/v1/completions";
 
 struct Stage {
     gate: GateProcess,

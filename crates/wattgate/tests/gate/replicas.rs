@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::fake_nvml::FakeNvml;
 use crate::load::{beside, with_clients};
 use crate::mock::engine::{Kind, MockEngine, generation};
-use crate::mock::wire::{begin_post, dead_address, post};
-use crate::mock::{sleep_ms, wait_until};
+use crate::mock::wire::{begin_post, dead_address};
+use crate::mock::{COMPLETIONS, sleep_ms, wait_until};
 use crate::process::{GateProcess, command};
 
 /// Each of a replica's two GPUs draws 200 W while it works, and else 50 W.
@@ -73,14 +73,11 @@ fn pacing_holds_the_sum_and_no_request_is_lost_while_a_replica_is_away() {
     Node::run("--budget 800W@2s --pace vllm", |node, gate| {
         let server = &node.engines[2].server;
         wait_until("all are proven", || node.engines.iter().all(|it| it.state().pauses > 0));
-        assert_eq!(post(gate.address, "/v1/completions", "").status(), 404);
         wait_until("the proof is over", || node.engines[2].state().running == 0);
         server.go_down();
         sleep_ms(50);
         with_clients(gate.address, 40, || {
-            wait_until("there is an alarm", || {
-                gate.status()["alarms"].to_string().contains("replica_down")
-            });
+            gate.wait_for_alarm("replica_down");
             node.wait_for_pacing(0);
             server.come_back();
             node.wait_for_pacing(2);
@@ -120,7 +117,7 @@ fn without_pacing_a_replica_is_spared_so_that_the_others_can_be_full() {
 fn the_watchdog_resumes_every_replica_after_kill_9() {
     Node::run("--budget 500W@2s --pace vllm", |node, gate| {
         let endless = generation(1_000_000);
-        let _load = begin_post(gate.address, "/v1/completions", endless);
+        let _load = begin_post(gate.address, COMPLETIONS, endless);
         node.wait_for_pacing(2);
         node.engines.iter().for_each(|engine| engine.state().loses_resumes = true);
         sleep_ms(50);

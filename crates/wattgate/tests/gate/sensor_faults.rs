@@ -34,6 +34,6 @@ fn readings_that_are_too_slow_for_the_window_raise_an_alarm() {
     for (settings, told) in cases {
         let gpu = FakeNvml::new(settings);
         let gate = GateProcess::start(&gpu, &engine.server.url(), "--budget 1kW@1s");
-        wait_until(told, || gate.status()["alarms"].to_string().contains(told));
+        gate.wait_for_alarm(told);
     }
 }

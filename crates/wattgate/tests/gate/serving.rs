@@ -7,11 +7,10 @@ use nix::sys::signal::Signal;
 
 use crate::fake_nvml::FakeNvml;
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
-use crate::mock::wait_until;
 use crate::mock::wire::{Wire, begin_post, dead_address, get, post};
+use crate::mock::{COMPLETIONS, wait_until};
 use crate::process::{GateProcess, command};
 
-const COMPLETIONS: &str = "/v1/completions";
 const ONE_AT_A_TIME: &str = "--budget 1kW --policy static:1";
 
 /// An engine whose requests stand still until the test lets them go.

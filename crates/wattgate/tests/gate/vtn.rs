@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
-use crate::mock::wire::{Message, Server};
+use crate::mock::Mock;
+use crate::mock::wire::Message;
 
 const SECRET: &str = "hush&=+";
 /// Fewer than are asked for, as a server may.
@@ -22,24 +22,14 @@ pub struct State {
     pub tokens: u32,
 }
 
-pub struct MockVtn {
-    pub server: Server,
-    state: Arc<Mutex<State>>,
-}
+pub type MockVtn = Mock<State>;
 
 impl MockVtn {
     pub fn start(events: Vec<Value>) -> Self {
-        let state = Arc::new(Mutex::new(State { events, ..State::default() }));
-        let shared = Arc::clone(&state);
-        let server = Server::start(move |request, wire| {
-            let (status, body) = answer(&mut shared.lock().unwrap(), request);
+        Self::serve(State { events, ..State::default() }, |state, request, wire| {
+            let (status, body) = answer(&mut state.lock().unwrap(), request);
             wire.reply(status, body.to_string())
-        });
-        Self { server, state }
-    }
-
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        })
     }
 
     /// Writes a schedule that follows this server, with more lines before and in `[openadr]`.

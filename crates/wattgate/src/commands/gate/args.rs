@@ -12,13 +12,10 @@ use wattgate_gate::{Dialect, Engine, GateConfig, parse_priority};
 
 use super::upstreams::Upstream;
 use crate::admin_args::TokenArgs;
-use crate::companions::backstop::BackstopArgs;
 use crate::companions::blocks::BlocksArgs;
-use crate::companions::caps::CapsArgs;
-use crate::companions::demand::ScheduleArgs;
-use crate::companions::fleet::FleetArgs;
 use crate::companions::memory::MemoryArgs;
 use crate::companions::reload::ReloadArgs;
+use crate::companions::site::SiteArgs;
 use crate::control_args::ControlArgs;
 use crate::output::Output;
 use crate::sensor_args::SensorArgs;
@@ -71,15 +68,9 @@ pub struct Args {
     #[command(flatten)]
     pub memory: MemoryArgs,
     #[command(flatten)]
-    pub caps: CapsArgs,
-    #[command(flatten)]
-    pub schedule: ScheduleArgs,
-    #[command(flatten)]
-    pub backstop: BackstopArgs,
+    pub site: SiteArgs,
     #[command(flatten)]
     pub blocks: BlocksArgs,
-    #[command(flatten)]
-    pub fleet: FleetArgs,
 }
 
 #[derive(Debug, clap::Args)]

@@ -4,54 +4,81 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use wattgate_control::Controller;
 use wattgate_control::policy::PolicySpec;
 use wattgate_gate::{EngineCap, Gate};
 use wattgate_host::sensor::server_on;
 use wattgate_host::{Claim, Journal, PaceError, ProcessPauser};
-use wattgate_live::{BeforeEnforcing, Pausable, PauseError, SilentHold};
+use wattgate_live::{BeforeEnforcing, Control, Pausable, PauseError, SilentHold, Spec};
 
 use super::args::Pacing;
 use super::upstreams::Upstream;
 use super::{Args, Pace, engine_api_key};
 
-/// What the gate moves besides its own queue. Both are under one journal.
-#[derive(Default)]
+/// What the gate moves besides its own queue. Keep it until the session has stopped.
 pub(super) struct Levers {
-    pub(super) pausable: Option<Box<dyn Pausable>>,
-    pub(super) engine_cap: Option<EngineCap>,
+    _engine_cap: Option<EngineCap>,
+    _claims: BeforeEnforcing,
 }
 
 impl Levers {
-    pub(super) fn open(args: &Args, upstreams: &[Upstream], gate: &Gate) -> anyhow::Result<Self> {
-        if args.pace.is_empty() && !args.sglang_cap {
-            return Ok(Self::default());
+    /// Gives the spec its control, with every lever that was asked for under one journal.
+    pub(super) fn attach(
+        args: &Args,
+        upstreams: &[Upstream],
+        gate: &Gate,
+        controller: Controller,
+        spec: &mut Spec,
+    ) -> anyhow::Result<Self> {
+        let claims = claim_engines(args, upstreams)?;
+        let (mut pausable, mut engine_cap) = (None, None);
+        if !args.pace.is_empty() || args.sglang_cap {
+            let journal = Journal::start()?;
+            if let Some(pacing) = args.pace.first() {
+                pausable = Some(pauser(*pacing, upstreams, gate, &journal)?);
+            }
+            if args.sglang_cap {
+                engine_cap = Some(gate.cap_sglang(engine_api_key().as_deref(), &journal)?);
+            }
         }
-        let (journal, key) = (Journal::start()?, engine_api_key());
-        let pausable = match (args.pace.first(), upstreams) {
-            (None, _) => None,
-            (Some(Pacing::Named(Pace::Engine(engine))), _) => {
-                Some(gate.pace_engine(*engine, key.as_deref(), &journal)?)
-            }
-            (Some(Pacing::Named(Pace::Process(pid))), [_]) => {
-                Some(gate.behind_trainer(vec![Box::new(ProcessPauser::attach(*pid, &journal)?)])?)
-            }
-            (Some(_), _) => {
-                let lever = |upstream| Ok(Box::new(ServerPauser::new(upstream, &journal)?) as _);
-                let levers = upstreams.iter().map(lever).collect::<anyhow::Result<_>>()?;
-                Some(gate.behind_trainer(levers)?)
-            }
-        };
-        let engine_cap = args.sglang_cap.then(|| gate.cap_sglang(key.as_deref(), &journal));
-        Ok(Self { pausable, engine_cap: engine_cap.transpose()? })
+        spec.companions.extend(engine_cap.as_ref().map(EngineCap::companion));
+        spec.control = Some(Control {
+            workload: Some(
+                engine_cap.as_ref().map_or_else(|| gate.workload(), EngineCap::workload),
+            ),
+            pausable,
+            seed: args.control.seed,
+            before_enforcing: Some(claims.clone()),
+            ..Control::new(controller, args.control.policy.clone())
+        });
+        Ok(Self { _engine_cap: engine_cap, _claims: claims })
     }
+}
+
+fn pauser(
+    pacing: Pacing,
+    upstreams: &[Upstream],
+    gate: &Gate,
+    journal: &Journal,
+) -> anyhow::Result<Box<dyn Pausable>> {
+    let levers: Vec<Box<dyn Pausable>> = match (pacing, upstreams) {
+        (Pacing::Named(Pace::Engine(engine)), _) => {
+            return Ok(gate.pace_engine(engine, engine_api_key().as_deref(), journal)?);
+        }
+        (Pacing::Named(Pace::Process(pid)), [_]) => {
+            vec![Box::new(ProcessPauser::attach(pid, journal)?)]
+        }
+        _ => {
+            let lever = |upstream| Ok(Box::new(ServerPauser::new(upstream, journal)?) as _);
+            upstreams.iter().map(lever).collect::<anyhow::Result<_>>()?
+        }
+    };
+    Ok(gate.behind_trainer(levers)?)
 }
 
 /// Two gates at one pause flag, or one cap, would each undo what the other does. A gate in shadow
 /// takes its claims once it is told to enforce. They last as long as the result.
-pub(super) fn claim_engines(
-    args: &Args,
-    upstreams: &[Upstream],
-) -> anyhow::Result<BeforeEnforcing> {
+fn claim_engines(args: &Args, upstreams: &[Upstream]) -> anyhow::Result<BeforeEnforcing> {
     let is_needed = args.sglang_cap || matches!(args.pace[..], [Pacing::Named(Pace::Engine(_))]);
     let named: BTreeMap<_, _> =
         upstreams.iter().map(|it| (it.url.identity(), it.url.clone())).collect();

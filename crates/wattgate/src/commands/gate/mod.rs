@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
-use wattgate_gate::{API_KEY_VARIABLE, EngineCap, Gate, GateConfig};
-use wattgate_live::{Control, Session};
+use wattgate_gate::{API_KEY_VARIABLE, Gate, GateConfig};
+use wattgate_live::Session;
 use wattgate_record::Manifest;
 
 pub use self::args::{Args, Pace, parse_address, parse_pace};
-use self::levers::{Levers, claim_engines};
+use self::levers::Levers;
 use self::outcome::Outcome;
 use self::upkeep::Upkeep;
 pub use self::upkeep::check;
@@ -34,65 +34,57 @@ const GLANCE: Duration = Duration::from_millis(20);
 const PROOF_HEAD_START_S: f64 = 0.1;
 
 pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
+    let result = serve(args, configured)?;
+    let printed = args.output.print(&result);
+    if let Some(Err(error)) = result.summary.dir.as_deref().map(leave_report) {
+        tracing::warn!("the run has no report: {error:#}");
+    }
+    printed?;
+    Ok(if result.is_drained { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Runs the gate until it is told to stop, and puts back all that it moved.
+fn serve(args: &Args, configured: Option<Configured>) -> anyhow::Result<Outcome> {
     let reload = args.reload.on_hangup(configured)?;
     let (upstreams, config) = (args.upstreams()?, args.gate_config()?);
     let (mut spec, ties) = upstreams::open_sensors(&args.sensor, &upstreams)?;
-    let controller =
-        args.fleet.with_grant(&args.control, Some(&spec)).controller(args.sensor.interval_s)?;
+    let control = args.site.fleet.with_grant(&args.control, Some(&spec));
+    let controller = control.controller(args.sensor.interval_s)?;
     let token = args.token.read_for(config.admin)?;
     let mut gate = Gate::bind(config.clone())?;
-    gate.dashboard().attach(&mut spec, gate.admin_address(), token)?;
     let mut signals = Signals::new(reload.endings()?).context("cannot catch signals")?;
-
     watchdog::repair_abandoned();
-    let claim = claim_engines(args, &upstreams)?;
-    let Levers { pausable, engine_cap } = Levers::open(args, &upstreams, &gate)?;
-    spec.companions.extend(gate.replica_companion(&spec.manifest.devices, ties));
-    spec.companions.push(gate.latency_companion());
-    spec.companions.extend(engine_cap.as_ref().map(EngineCap::companion));
-    spec.control = Some(Control {
-        workload: Some(engine_cap.as_ref().map_or_else(|| gate.workload(), EngineCap::workload)),
-        pausable,
-        seed: args.control.seed,
-        before_enforcing: Some(claim.clone()),
-        ..Control::new(controller, args.control.policy.clone())
-    });
+
     spec.out = Some(args.out.clone());
     describe(&mut spec.manifest, &config, args);
-    // First, since a pilot's stage can put the gate in shadow.
+    gate.dashboard().attach(&mut spec, gate.admin_address(), token)?;
+    spec.companions.extend(gate.replica_companion(&spec.manifest.devices, ties));
+    spec.companions.push(gate.latency_companion());
+    let levers = Levers::attach(args, &upstreams, &gate, controller, &mut spec)?;
+    // Before the site's parts, since a pilot's stage can put the gate in shadow.
     args.blocks.attach(&mut spec, gate.traffic_reader())?;
     let mark = Mark::Port(gate.address().port());
     let is_signalled = &mut || signals.pending().next().is_some();
-    let membership = args.fleet.attach(&mut spec, mark, args.blocks.is_given(), is_signalled)?;
-    args.schedule.attach(&mut spec)?;
-    let caps = args.caps.attach(&mut spec)?;
-    let backstop = args.backstop.attach(&mut spec, caps.steering())?;
+    let site = args.site.attach(&mut spec, mark, args.blocks.is_given(), is_signalled)?;
     let upkeep = Upkeep::attach(args, reload, &gate, &mut spec)?;
+
     let session = Session::start(spec)?;
     let monitor = session.monitor();
     monitor.wait_for_proof(PROOF_HEAD_START_S);
     gate.dashboard().steer_through(monitor.clone());
     gate.serve(move || monitor.status());
     announce(&gate, &config);
-
     let status_line = StatusLine::start(session.monitor());
     signals.forever().next();
+
     let is_drained = drain(&gate, &mut signals, upkeep.drain_timeout());
     drop(status_line);
     let (traffic, latency) = (gate.traffic(), gate.latencies());
     let summary = session.stop();
-    let result = Outcome { traffic, latency, replicas: gate.replicas(), is_drained, summary };
-    drop(engine_cap);
-    // Only now, since resuming the engine needs the gate's threads.
-    drop(gate);
-    drop(membership);
-    drop((caps, backstop));
-    let printed = args.output.print(&result);
-    if let Some(Err(error)) = result.summary.dir.as_deref().map(leave_report) {
-        tracing::warn!("the run has no report: {error:#}");
-    }
-    printed?;
-    Ok(if is_drained { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let outcome = Outcome { traffic, latency, replicas: gate.replicas(), is_drained, summary };
+    // In this order, since putting the engine back needs the gate's threads.
+    drop((levers, gate, site));
+    Ok(outcome)
 }
 
 /// The key for the gate's own calls. Clients' keys pass through, and are never borrowed.

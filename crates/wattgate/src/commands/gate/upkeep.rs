@@ -19,7 +19,8 @@ const LIVE_KEYS: [&str; 3] = ["max-queue", "max-queue-bytes", "drain-timeout"];
 /// Finds what would stop a start, short of touching devices and ports.
 pub fn check(args: &Args) -> anyhow::Result<()> {
     let config = args.gate_config()?;
-    let controller = args.fleet.with_grant(&args.control, None).rehearse(args.sensor.interval_s)?;
+    let controller =
+        args.site.fleet.with_grant(&args.control, None).rehearse(args.sensor.interval_s)?;
     ensure!(
         config.listen != config.admin || config.listen.port() == 0,
         "--listen and --admin are both {}; give them different ports",
@@ -31,9 +32,9 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
     preflight::out_folder(&args.out)?;
     let mut spec = preflight::spec("gate", controller, args.control.policy.clone());
     args.blocks.attach(&mut spec, Default::default)?;
-    args.fleet.check()?;
-    args.caps.check("gate")?;
-    args.backstop.rules().map(drop)
+    args.site.fleet.check()?;
+    args.site.caps.check("gate")?;
+    args.site.backstop.rules().map(drop)
 }
 
 /// What a reload may have changed by the time that the gate stops.
