@@ -28,7 +28,7 @@ pub fn check(args: &Args) -> anyhow::Result<()> {
     );
     args.token.read_for(config.admin)?;
     Gate::check(config)?;
-    args.schedule.check()?;
+    args.site.schedule.check()?;
     preflight::sensors(&args.sensor.sensors)?;
     preflight::out_folder(&args.out)?;
     let mut spec = preflight::spec("gate", controller, args.control.policy.clone());
