@@ -23,6 +23,8 @@ pub struct Input {
     /// Each has a power model of its own.
     pub phase: u8,
     pub signals: Signals,
+    /// Power itself is steered under this on this tick, whatever the windows. It is not judged.
+    pub ceiling_w: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -170,7 +170,7 @@ impl Series {
         Some(format!(
             "{} has no {} {}, so {} applies until it has one",
             self.source.as_ref()?.path.display(),
-            self.cause.name(),
+            if self.cause == Cause::Price { "price" } else { "intensity" },
             when.map_or("for now".to_owned(), |at| format!("from {at:.0}")),
             self.missing.map_or("the usual budget".to_owned(), |level| level.to_string())
         ))

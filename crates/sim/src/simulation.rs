@@ -185,6 +185,7 @@ impl Simulation {
             cap: self.cap,
             phase: u8::from(self.marks_phases && self.server.is_updating()),
             signals,
+            ceiling_w: None,
         };
         (tick_s, input)
     }

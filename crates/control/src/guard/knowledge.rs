@@ -37,6 +37,7 @@ pub(super) struct Knowledge {
     pub pacing: Option<Pacing>,
     margins: Vec<Margin>,
     ramp: Option<Ramp>,
+    ceiling_w: Option<f64>,
     reliefs: Vec<Relief>,
     signals: Signals,
     only_admission: bool,
@@ -66,6 +67,7 @@ impl Knowledge {
             pacing: None,
             margins: first_margins(config),
             ramp: config.ramp_w_per_s.map(Ramp::new),
+            ceiling_w: None,
             reliefs: Relief::all(&config.goals),
             signals: Signals::default(),
             only_admission: true,
@@ -141,6 +143,7 @@ impl Knowledge {
         (self.load, self.has_queue, self.pacing) =
             (input.load.unwrap_or_default(), input.load.is_some(), input.pacing);
         self.signals = input.signals;
+        self.ceiling_w = input.ceiling_w.filter(|watts| watts.is_finite() && *watts > 0.0);
         self.only_admission = input.pacing.is_none() && input.cap.is_none();
         self.model.tick(now_s, input);
         self.traffic.tick(&self.load, elapsed_s);
@@ -218,6 +221,17 @@ impl Knowledge {
                 margin.aim_w(),
                 margin.margin_w(),
                 margin.budget().window_s,
+                tick_s,
+            ));
+        }
+        if let Some(ceiling_w) = self.ceiling_w {
+            // With the budgets' own margin, so that their means stay under their aims.
+            let margin_w = self.margin_w() * ceiling_w / self.config.lowest_budget_w();
+            self.rooms.push(Room::new(
+                past,
+                ceiling_w - margin_w,
+                margin_w,
+                Ramp::WINDOW_S,
                 tick_s,
             ));
         }

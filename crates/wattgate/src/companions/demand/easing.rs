@@ -2,12 +2,15 @@
 //!
 //! A long window remembers what was drawn before a move. Held to the new ceiling at once, the load
 //! would drop to idle to pay that back, or overshoot to spend it. Held to the ceiling's own mean
-//! over the window, it can follow the ceiling itself.
+//! over the window, and meanwhile to the ceiling itself, it follows the ramp.
 
 use wattgate_control::{Budget, EnergyHistory};
 
 /// Every move of a budget is recorded, so a ramp goes in steps of at least this share of it.
 const LEAST_MOVE: f64 = 0.0025;
+
+/// Power lags a falling ceiling, which must not push the mean up against its own.
+const LAG_ALLOWANCE: f64 = 0.01;
 
 /// For one budget.
 #[derive(Debug, Default)]
@@ -51,6 +54,13 @@ impl Easing {
         }
         self.held_w
     }
+
+    /// What power itself must stay under, for as long as the window still holds a move.
+    pub(super) fn power_ceiling_w(&self, now_s: f64, own: Budget) -> Option<f64> {
+        let (ceiling_w, since_s) = self.steady?;
+        (now_s - since_s < lag_s(own))
+            .then(|| (1.0 - LAG_ALLOWANCE) * ceiling_w.unwrap_or(own.watts))
+    }
 }
 
 #[cfg(test)]
@@ -63,6 +73,9 @@ mod tests {
         let ceiling_w = |second: u32| (31..=70).contains(&second).then_some(600.0);
         let held: Vec<_> =
             (0..100).map(|s| easing.follow(s.into(), ceiling_w(s), own).map(f64::round)).collect();
+        assert_eq!(easing.power_ceiling_w(99.0, own), None);
+        easing.follow(100.0, Some(500.0), own);
+        assert_eq!(easing.power_ceiling_w(100.0, own), Some(495.0));
         assert_eq!(
             [30, 40, 60, 75, 95].map(|s| held[s]),
             [None, Some(800.0), Some(600.0), Some(700.0), None]

@@ -91,6 +91,11 @@ impl Companion for Demand {
             if let Some(watts) = easing.follow(turn.now_s, ceiling_w, own) {
                 turn.hold_under(place, watts, step.cause);
             }
+            // Another meter's watts are not the controller's.
+            if turn.status().budgets.get(place).is_some_and(|it| it.scope.is_none()) {
+                let ceilings_w = [turn.input.ceiling_w, easing.power_ceiling_w(turn.now_s, own)];
+                turn.input.ceiling_w = ceilings_w.into_iter().flatten().reduce(f64::min);
+            }
         }
         let (ceiling_w, cause) = (step.ceiling_w, step.ceiling_w.map(|_| step.cause));
         let value = json!({ "usual_w": usual.watts, "ceiling_w": ceiling_w, "cause": cause });
