@@ -39,18 +39,18 @@ def command_lines(page):
 
 @functools.cache
 def help_of(wattgate, *command):
-    return subprocess.check_output([wattgate, *command, "--help"], text=True)
+    """Empty if there is no such command."""
+    return subprocess.run([wattgate, *command, "--help"], capture_output=True, text=True).stdout
 
 
 def unknown_words(wattgate, line):
     command = []
     for word in line.split():
-        _, _, listing = help_of(wattgate, *command).partition("\nCommands:\n")
-        if not listing or word.startswith("-"):
+        if word.startswith("-") or "\nCommands:\n" not in help_of(wattgate, *command):
             break
-        if not re.search(rf"^  {re.escape(word)} ", listing, re.MULTILINE):
-            return {word}
         command.append(word)
+        if not help_of(wattgate, *command):
+            return {word}
     return set(FLAG.findall(line)) - set(FLAG.findall(help_of(wattgate, *command)))
 
 
