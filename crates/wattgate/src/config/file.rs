@@ -20,6 +20,7 @@ const MOST_VALUES: usize = 4096;
 pub struct Entry {
     pub key: String,
     pub values: Vec<OsString>,
+    inputs: Vec<PathBuf>,
     line: usize,
 }
 
@@ -85,6 +86,15 @@ impl File {
         self.refuse(entries.iter().filter_map(problem).collect())
     }
 
+    pub fn check_inputs(&self, entries: &[&Entry]) -> anyhow::Result<()> {
+        let problem = |entry: &&Entry| {
+            // Without the name, which may be a secret that was written in place of its file.
+            let why = entry.inputs.iter().find_map(|path| path.metadata().err())?;
+            Some((entry.line, format!("cannot read the file that `{}` names: {why}", entry.key)))
+        };
+        self.refuse(entries.iter().filter_map(problem).collect())
+    }
+
     /// An error about flags, with the lines that those flags came from.
     pub fn explain(
         &self,
@@ -93,6 +103,9 @@ impl File {
         entries: &[&Entry],
     ) -> anyhow::Error {
         let (cause, path) = (crate::embed::cause_of(error), self.path.display());
+        if error.kind() == ErrorKind::UnknownArgument {
+            return anyhow!("{cause}");
+        }
         let words: Vec<&str> = cause.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
         let named = entries.iter().filter(|entry| words.contains(&&*format!("--{}", entry.key)));
         let mut notes: String = named
@@ -192,6 +205,7 @@ impl Reader<'_> {
             return Err(format!("`{key}` has more than {MOST_VALUES} values"));
         }
         let values = texts.iter().map(|text| paths::resolve(arg, text, self.folder)).collect();
-        Ok(Entry { key: keys::key_of(arg), values, line: self.line_at(offset) })
+        let inputs = texts.iter().flat_map(|text| paths::inputs(arg, text, self.folder)).collect();
+        Ok(Entry { key: keys::key_of(arg), values, inputs, line: self.line_at(offset) })
     }
 }

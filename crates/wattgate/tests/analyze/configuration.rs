@@ -49,19 +49,30 @@ fn the_check_finds_what_a_start_would_and_names_the_line() {
         ("pace = vllm", "w.toml:5: this is not TOML"),
         ("shadow = true\nlearn = 'p'", "w.toml:6: `learn` is set here"),
         ("interval = '2s'", "shorter than two readings"),
-        ("policy = 'ppo:none'", "cannot read the policy"),
+        ("policy = 'ppo:none'", "w.toml:5: cannot read the file that `policy` names"),
+        ("policy = 'ppo:w.toml'", "cannot use --policy"),
+        ("admin = '0.0.0.0:8101'", "needs a token"),
+        ("schedule = 'w.toml'", "[gate]: "),
         ("listen = 8000", "the gate's own address"),
-        ("upstream-ca = 'ca.pem'", "https://"),
-        ("sensor = 'replay:none.csv'", "cannot read none.csv"),
-        ("backstop = 'none.toml'", "neither a file"),
+        ("upstream-ca = 'w.toml'", "https://"),
+        ("sensor = 'replay:none.csv'", "the file that `sensor` names"),
+        ("backstop = 'none'", "neither a file"),
+        ("[grid.check]\nrules = 'none.toml'", "w.toml:6: cannot read the file"),
         ("[run]\nbudget = '1kW'", "as a key under [run]"),
         ("[run]\ncommand = 'python job.py'", "a list of words"),
     ] {
         fs::write(dir.join("w.toml"), format!("{GATE}{more}\n")).unwrap();
         assert_refused(dir, "config check w.toml", words);
     }
-    fs::write(dir.join("w.toml"), format!("{GATE}[run]\nbudget = '1kW'\nout = 'jobs'\n")).unwrap();
-    assert_eq!(json(dir, "config check w.toml")["commands"], serde_json::json!(["gate", "run"]));
+    fs::write(
+        dir.join("w.toml"),
+        format!("{GATE}[run]\nbudget = '1kW'\nout = 'jobs'\n[steer]\nadmin = 9\n"),
+    )
+    .unwrap();
+    assert_eq!(
+        json(dir, "config check w.toml")["commands"],
+        serde_json::json!(["gate", "run", "steer"])
+    );
     assert_refused(dir, "config check w.toml -- gate --min-concurrency 0", "--min-concurrency");
     assert_eq!(fs::read_dir(dir).unwrap().count(), 1);
 }

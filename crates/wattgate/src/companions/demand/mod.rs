@@ -26,6 +26,12 @@ pub struct ScheduleArgs {
 }
 
 impl ScheduleArgs {
+    /// Reads the file, and follows nothing.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.schedule.as_deref().map(wattgate_demand::Schedule::load).transpose()?;
+        Ok(())
+    }
+
     /// Call it once the spec has its control.
     pub fn attach(&self, spec: &mut Spec) -> anyhow::Result<()> {
         let Some(path) = &self.schedule else { return Ok(()) };
@@ -84,6 +90,11 @@ impl Companion for Demand {
             let ceiling_w = step.ceiling_w.map(|watts| watts * (own.watts / usual.watts));
             if let Some(watts) = easing.follow(turn.now_s, ceiling_w, own) {
                 turn.hold_under(place, watts, step.cause);
+            }
+            // Another meter's watts are not the controller's.
+            if turn.status().budgets.get(place).is_some_and(|it| it.scope.is_none()) {
+                let ceilings_w = [turn.input.ceiling_w, easing.power_ceiling_w(turn.now_s, own)];
+                turn.input.ceiling_w = ceilings_w.into_iter().flatten().reduce(f64::min);
             }
         }
         let (ceiling_w, cause) = (step.ceiling_w, step.ceiling_w.map(|_| step.cause));
