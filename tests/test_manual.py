@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+
 from harness.servers import REPOSITORY
 
 README = REPOSITORY / "README.md"
