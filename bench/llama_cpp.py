@@ -7,7 +7,6 @@ estimated from the server's CPU time. tests/test_llama_cpp.py judges whether the
 
 import argparse
 import json
-import os
 import statistics
 import tempfile
 import time
@@ -100,9 +99,15 @@ def main() -> None:
     means = {key: statistics.fmean(it[key] for it in rounds) for key in rounds[0]}
     ratios = [it["throughput_over_duty"] for it in rounds]
     error = statistics.stdev(ratios) / len(ratios) ** 0.5
-    result = {"power": "estimated", "cores": os.cpu_count(), "rounds": rounds, "means": means}
-    print(json.dumps(result | {"standard_error": error, "target": TARGET}, indent=2))
-    raise SystemExit(means["throughput_over_duty"] < TARGET)
+    is_missed = means["throughput_over_duty"] < TARGET
+    print(
+        "| Duty | Throughput over duty, with its standard error | Power over budget (estimated)"
+        " | The gate's share of a core |\n|---|---|---|---|\n"
+        f"| {means['duty']:.2f}"
+        f" | {means['throughput_over_duty']:.2f} ± {error:.2f}{', MISSED' if is_missed else ''}"
+        f" | {means['power_over_budget']:.2f} | {means['gate_core_share']:.1%} |"
+    )
+    raise SystemExit(is_missed)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Sweeps a real llama.cpp server on one CPU thread. Other flags go to `wattgate sweep`."""
 
 import argparse
+import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,7 +15,14 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder, llama_server(Path(folder), slots=4) as server:
         command = [args.wattgate, "sweep", "--upstream", server.url, *cpu_sensor(), *flags]
-        subprocess.run([*command, "--pace", f"pid:{server.process.pid}"], check=True)
+        printed = subprocess.check_output([*command, "--json", f"--pace=pid:{server.process.pid}"])
+    print("| Knob | Mean swing | Throughput ratio | Verdict |\n|---|---|---|---|")
+    for knob in json.loads(printed)["knobs"]:
+        low, high = knob["mean_swing_interval"]
+        swing = f"{knob['mean_swing']:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+        print(
+            f"| `{knob['name']}` | {swing} | {knob['throughput_ratio']:.2f} | `{knob['verdict']}` |"
+        )
 
 
 if __name__ == "__main__":
