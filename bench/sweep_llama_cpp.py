@@ -20,9 +20,8 @@ def main() -> None:
     for knob in json.loads(printed)["knobs"]:
         low, high = knob["mean_swing_interval"]
         swing = f"{knob['mean_swing']:.1%} ({100 * low:.1f} to {100 * high:.1f})"
-        print(
-            f"| `{knob['name']}` | {swing} | {knob['throughput_ratio']:.2f} | `{knob['verdict']}` |"
-        )
+        ratio = f"{knob['throughput_ratio']:.2f}" if knob["throughput_ratio"] else "-"
+        print(f"| `{knob['name']}` | {swing} | {ratio} | `{knob['verdict']}` |")
 
 
 if __name__ == "__main__":

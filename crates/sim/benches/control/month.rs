@@ -1,4 +1,5 @@
-//! One controller for thirty days: its last week against its first.
+//! One controller for thirty days: its last week against its first. Each server takes
+//! minutes, and naming one runs only that.
 
 use std::ops::Range;
 
@@ -67,13 +68,16 @@ pub fn print(_: Range<u64>) -> Fallible<()> {
         "Tokens, last week / first",
         "Steady",
     ]);
-    let runs = std::thread::scope(|scope| {
-        let threads =
-            RUNS.map(|(name, policy, pace)| scope.spawn(move || days(name, policy, pace)));
-        threads.map(|thread| thread.join().unwrap_or_else(|_| Err("a run panicked".into())))
+    let all = !RUNS.iter().any(|(name, ..)| is_asked(name));
+    let asked = || RUNS.into_iter().filter(move |(name, ..)| all || is_asked(name));
+    let runs: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = asked()
+            .map(|(name, policy, pace)| scope.spawn(move || days(name, policy, pace)))
+            .collect();
+        threads.into_iter().map(|thread| thread.join()).collect()
     });
-    for ((name, policy, pace), run) in RUNS.into_iter().zip(runs) {
-        let (percents, tokens) = run?;
+    for ((name, policy, pace), run) in asked().zip(runs) {
+        let (percents, tokens) = run.map_err(|_| "a run panicked")??;
         let ((first, last), made) =
             (first_and_last_week(&percents)?, first_and_last_week(&tokens)?);
         let change = last.minus(first);
