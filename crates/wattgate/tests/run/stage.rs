@@ -77,6 +77,7 @@ impl Stage {
 
     pub fn journals(&self) -> Vec<PathBuf> {
         let folders = fs::read_dir(self.path("state")).into_iter().flatten().flatten();
+        let folders = folders.filter(|it| it.file_name().to_string_lossy().starts_with("journal"));
         let files = folders.flat_map(|folder| fs::read_dir(folder.path()).unwrap().flatten());
         files.map(|file| file.path()).filter(|path| !path.ends_with("watchdog.log")).collect()
     }
