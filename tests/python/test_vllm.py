@@ -1,6 +1,7 @@
 """TRL's own vLLM code, on doubles of the server and of the colocated engine."""
 
 import json
+import subprocess
 import sys
 import threading
 import time
@@ -134,6 +135,22 @@ def test_a_server_is_paused_only_while_it_generates(served):
     analysis = wattgate.analyze("run")
     assert_paced(analysis)
     assert analysis["tokens"] == 3 * 16 * LENGTH
+
+
+def test_a_server_is_proven_and_paused_once_shadow_ends(served):
+    trainer, server = served(cpu_per_token_s=0.003)
+    attached = wattgate.trl.attach(trainer, budget=tight(2), shadow=True, admin=0, **CPU)
+
+    def enforce_after_one_step():
+        server.sync_weights()
+        if len(server.requests) == 1:
+            assert server.pauses == 0
+            steer = ["steer", "--enforce", "--admin", attached.session.admin_url]
+            subprocess.run([sys.executable, "-m", "wattgate", *steer], check=True)
+
+    trainer.vllm_generation.sync_weights = enforce_after_one_step
+    trainer.train()
+    assert server.pauses > 1 and server.running.is_set() and not server.was_paused_at_sync
 
 
 def test_a_server_that_cannot_pause_gets_whole_groups_in_order(served):
