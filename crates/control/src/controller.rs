@@ -135,6 +135,11 @@ impl Controller {
         memory
     }
 
+    /// For when load has come to move power in another way, as on fewer replicas.
+    pub fn forget_power_model(&mut self) {
+        self.guard.forget_model();
+    }
+
     /// Takes up where the controller that gave `memory` left off.
     pub fn recall(&mut self, memory: &Memory) {
         if memory.is_current() {

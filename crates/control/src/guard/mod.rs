@@ -113,6 +113,10 @@ impl Guard {
         self.known.recall(memory);
     }
 
+    pub(crate) fn forget_model(&mut self) {
+        self.known.forget_model();
+    }
+
     pub(crate) fn model(&self) -> &PowerModel {
         &self.known.model
     }

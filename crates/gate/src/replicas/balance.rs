@@ -19,6 +19,8 @@ const DEMAND_MEMORY_S: f64 = 5.0;
 const SLOWEST_READINGS_S: f64 = 2.0;
 /// Replicas whose speeds differ by less are loaded alike.
 const EQUAL_SPEED: f64 = 0.8;
+/// For each replica.
+const FEW_SEQUENCES: u32 = 2;
 const LEAST_WEIGHT: f64 = 0.1;
 /// A replica that cannot be paused is passed over for this long after the last pause.
 const PACING_MATTERS_S: f64 = 30.0;
@@ -53,6 +55,8 @@ pub(super) struct Balance {
     paced_at_s: f64,
     plan_at_s: f64,
     changed_at_s: f64,
+    /// The controller's model is from before the last change.
+    is_model_old: bool,
 }
 
 impl Balance {
@@ -66,6 +70,7 @@ impl Balance {
             paced_at_s: f64::NEG_INFINITY,
             plan_at_s: 0.0,
             changed_at_s: f64::NEG_INFINITY,
+            is_model_old: false,
         }
     }
 
@@ -96,9 +101,21 @@ impl Balance {
                 && self.has_settled(board, now_s)
                 && self.plan(board, sight, speeds) == Some(true)
             {
-                self.changed_at_s = now_s;
+                (self.changed_at_s, self.is_model_old) = (now_s, true);
             }
         }
+    }
+
+    /// True once, when the controller must learn afresh. It has seen each of the first sequences
+    /// wake a replica, so it would never try the next one, though that now joins a busy replica.
+    pub(super) fn take_misled(&mut self, board: &Board, input: &Input) -> bool {
+        let mut spared = board.standings.iter().filter(|it| it.is_spared).peekable();
+        let have_emptied = spared.peek().is_some() && spared.all(|it| it.in_flight == 0);
+        let few = FEW_SEQUENCES * board.standings.len() as u32;
+        let is_held_low = input.load.is_some_and(|load| load.queued > 0 && load.in_flight <= few);
+        let is_misled = self.is_model_old && have_emptied && is_held_low && input.pacing.is_none();
+        self.is_model_old &= !is_misled;
+        is_misled
     }
 
     fn has_settled(&self, board: &Board, now_s: f64) -> bool {

@@ -98,6 +98,9 @@ fn run(case: Case, balances: bool) -> (f64, f64) {
                 let (powers_w, input, config, decision) = (&powers_w, &input, &config, &decision);
                 balance
                     .step(&mut board, &Sight { now_s, powers_w, total_w, input, config, decision });
+                if balance.take_misled(&board, input) {
+                    controller.forget_power_model();
+                }
             }
         }
         while let Some((_, request)) = queue.admit() {

@@ -224,6 +224,9 @@ impl Companion for Watch {
             let sight =
                 Sight { now_s, powers_w: &powers_w, total_w, input: turn.input, config, decision };
             self.balance.step(&mut board, &sight);
+            if !is_fixed && self.balance.take_misled(&board, turn.input) {
+                turn.controller.iter_mut().for_each(|controller| controller.forget_power_model());
+            }
         }
         self.show(turn);
     }
