@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 import trl
-from support import CPU, assert_held, assert_paced, changes, rows, tight
+from support import CPU, assert_held, assert_paced, changes, rows, spin, tight
 
 import wattgate
 import wattgate.torch
@@ -249,3 +249,14 @@ def test_a_backward_pass_longer_than_the_window_is_paused_between_layers():
     analysis = wattgate.analyze("run")
     assert_paced(analysis)
     assert next(it for it in analysis["phases"] if it["name"] == "backward")["mean_w"] < 5
+
+
+def test_a_slack_budget_leaves_hooks_only_on_the_layers_of_long_passes():
+    layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    hooked = []
+    with wattgate.Session(**SLACK) as session, wattgate.torch.paced_layers(session, layers):
+        for backward_s in (0, 0.25, 0):
+            layers(torch.ones(2))
+            hooked.append(bool(layers[1]._forward_pre_hooks))
+            spin(backward_s)
+    assert hooked == [True, False, True]
