@@ -96,8 +96,7 @@ impl Member {
     fn needs(&self, turn: &Turn) -> Needs {
         let (status, needs) = (turn.status(), self.appetite.needs());
         let budgets = turn.controller.iter().flat_map(|it| it.config().budgets.iter().enumerate());
-        let held_lower = status.budget_causes.get(self.place).is_some_and(|cause| *cause != "pool");
-        let own = budgets.filter(|(place, _)| *place != self.place || held_lower);
+        let own = budgets.filter(|(place, _)| *place != self.place);
         let meter = |unit: &String| Meter { unit: unit.clone(), power_w: rack_meter_w(turn) };
         Needs {
             most_w: own.map(|(_, it)| it.watts).chain(self.application.most_w).reduce(f64::min),
@@ -164,7 +163,11 @@ fn rack_meter_w(turn: &Turn) -> Option<f64> {
     meters.iter().find(|meter| meter["scope"] == "rack")?["power_w"].as_f64()
 }
 
-fn is_held_back(turn: &Turn, decision: &Decision) -> bool {
+/// By the grant: more would be of no use to a member that something else holds under it.
+fn is_held_back(turn: &Turn, decision: &Decision, place: usize) -> bool {
+    if turn.status().budget_causes.get(place).is_some_and(|cause| *cause != "pool") {
+        return false;
+    }
     let is_growing =
         matches!(decision.reason, Reason::Exploring | Reason::StepLimit | Reason::Probing);
     decision.reason.is_power() || is_growing && turn.input.load.is_some_and(|load| load.queued > 0)
@@ -201,7 +204,7 @@ impl Companion for Member {
             draw_w: turn.status().power_w,
             limit_w: shared.tenant.limit_w(now_s),
             floor_w,
-            is_held_back: is_held_back(turn, decision),
+            is_held_back: is_held_back(turn, decision, self.place),
             tokens: load.tokens,
             admitted_sequences: load.admitted_sequences,
             in_flight: load.in_flight,
