@@ -94,6 +94,11 @@ impl Controller {
         self.pinned = is_pinned.then(|| self.pinned.unwrap_or(self.guard.safe_setting()));
     }
 
+    /// Others rely on the budget being held, so no lever is tried above it to see what it does.
+    pub fn share_budget(&mut self) {
+        self.guard.share_budget();
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.pinned.is_some()
     }
@@ -306,7 +311,8 @@ impl Controller {
         }
         let reason = self.guard.last_reason();
         // A trial begins at the floor, and changes nothing about whether that is low enough.
-        let over = (reason == Reason::Floor || reason == Reason::Probing && self.unattainable)
+        let is_lowest = reason == Reason::Floor && (self.guard.has_drained() || !in_charge);
+        let over = (is_lowest || reason == Reason::Probing && self.unattainable)
             && self.ledgers.iter().any(|ledger| ledger.episode_s() > 0.0);
         let change_s = if over { elapsed_s } else { -elapsed_s };
         self.over_at_floor_s = (self.over_at_floor_s + change_s).clamp(0.0, FLOOR_VERDICT_S);

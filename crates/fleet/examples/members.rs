@@ -61,6 +61,7 @@ fn start(address: Address, number: usize) -> Result<(Session, Membership), Failu
         name: format!("member-{number}"),
         unit: String::new(),
         floor_w: Some(FLOOR_W),
+        idle_w: None,
         most_w: Some(MOST_W),
         unmanaged_w: None,
         outlives: false,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use wattgate_demand::{EventReport, Schedule};
-use wattgate_pool::{Overview, Unseen, View};
+use wattgate_pool::{Overview, Spec, UnitLine, Unseen, View};
 
 use crate::address::check_name;
 use crate::clock::unix_s;
@@ -63,7 +63,7 @@ impl Pool {
             let revision = before.as_ref().map_or(0, |it| it.view.revision);
             match before {
                 Some(Snapshot { view, epoch, .. }) => {
-                    keeps_promises(&View { spec: settings.spec.clone(), ..view })?;
+                    keeps_promises(view, &settings.spec)?;
                     txn.if_written_at(&keys.epoch, epoch)
                 }
                 None => txn.if_written_at(&keys.settings, 0),
@@ -151,8 +151,10 @@ impl Pool {
     }
 }
 
-fn keeps_promises(view: &View) -> Result<(), FleetError> {
-    let overview = Overview::of(view, &Unseen::default());
+fn keeps_promises(view: View, spec: &Spec) -> Result<(), FleetError> {
+    let before = Overview::of(&view, &Unseen::default());
+    let view = View { spec: spec.clone(), ..view };
+    let overview = Overview::of(&view, &Unseen::default());
     for member in overview.members.iter().filter(|member| member.reserve_w > 0.0) {
         if view.spec.place(&member.unit).as_ref() != Ok(&member.unit) {
             return Err(FleetError::Refused(format!(
@@ -161,7 +163,11 @@ fn keeps_promises(view: &View) -> Result<(), FleetError> {
             )));
         }
     }
-    match overview.overbooked() {
+    let is_lowered = |unit: &&UnitLine| {
+        let was_w = before.units.iter().find(|it| it.path == unit.path).and_then(|it| it.budget_w);
+        was_w.is_none_or(|was_w| unit.budget_w < Some(was_w))
+    };
+    match overview.overbooked().find(is_lowered) {
         Some(unit) => Err(FleetError::Refused(format!(
             "that leaves {:.0} W for the members of `{}`, whose floors and reserves add up to {:.0} W; stop or remove some first",
             unit.budget_w.unwrap_or_default(),

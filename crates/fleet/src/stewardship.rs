@@ -2,7 +2,7 @@
 
 use wattgate_control::Provenance;
 use wattgate_demand::{Follower, Schedule};
-use wattgate_pool::{Change, Overview, Spec, Steward, View};
+use wattgate_pool::{Change, Overview, Spec, Steward, UnitLine, View};
 
 use crate::FleetError;
 use crate::clock::{monotonic_s, unix_s};
@@ -20,6 +20,7 @@ pub(crate) struct Stewardship {
     /// With the id of its schedule.
     follower: Option<(u64, Result<Follower, String>)>,
     compaction_problem: Option<String>,
+    overbooking: Option<String>,
 }
 
 impl Stewardship {
@@ -38,7 +39,15 @@ impl Stewardship {
         let mut steward = Steward::default();
         steward.unseen = notes.unseen.clone();
         let (noted_s, follower, compaction_problem) = (f64::NEG_INFINITY, None, None);
-        let taken = Self { holder, steward, notes, noted_s, follower, compaction_problem };
+        let taken = Self {
+            holder,
+            steward,
+            notes,
+            noted_s,
+            follower,
+            compaction_problem,
+            overbooking: None,
+        };
         Ok(outcome.succeeded.then_some(taken))
     }
 
@@ -58,7 +67,7 @@ impl Stewardship {
             stagger_s: spec.stagger_s,
             budget_w: Some(spec.budget_w()),
             draw_w: draw_w(view),
-            problem: self.compaction_problem.clone(),
+            problem: self.overbooking.clone().or_else(|| self.compaction_problem.clone()),
             ..Book::default()
         };
         self.follow_schedule(store, &now.settings, &mut book)?;
@@ -77,7 +86,11 @@ impl Stewardship {
                 let earlier = self.notes.provenance.filter(|_| !follower.reports().is_empty());
                 self.notes.provenance = provenance(view, spec).max(earlier);
             }
-            let digest = Digest::of(Overview::of(view, &self.notes.unseen), self.notes.events());
+            let overview = Overview::of(view, &self.notes.unseen);
+            self.overbooking = overview.overbooked().next().map(|UnitLine { path, reserved_w, .. }| {
+                format!("the working members of `{path}` have floors of {reserved_w:.0} W in all, which is over its budget; stop some, or raise it")
+            });
+            let digest = Digest::of(overview, self.notes.events());
             txn.put(&store.keys.notes, &self.notes).put(&store.keys.digest, &digest);
         }
         store.etcd.txn(&txn)?;

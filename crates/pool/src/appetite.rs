@@ -3,15 +3,12 @@
 use std::collections::VecDeque;
 
 use crate::Needs;
+use crate::worth::Worth;
 
 /// Hunger and peaks are remembered for this long, so that a pause for breath gives nothing back.
 const MEMORY_S: f64 = 4.0;
 /// Room above its peak for a member that nothing holds back.
 const HEADROOM: f64 = 1.25;
-const YIELD_MEMORY_S: f64 = 20.0;
-const LEAST_YIELD_S: f64 = 8.0;
-/// A member that has been left at its floor is tried again after this long.
-const YIELD_LASTS_S: f64 = 120.0;
 const LEAST_DRAIN_S: f64 = 10.0;
 /// How long the longest wait for work to end is remembered.
 const DRAIN_MEMORY_S: f64 = 600.0;
@@ -26,6 +23,7 @@ pub struct Moment {
     pub floor_w: f64,
     /// Its grant is what holds work back.
     pub is_held_back: bool,
+    pub is_outranked: bool,
     /// Totals since the start.
     pub tokens: u64,
     pub admitted_sequences: u64,
@@ -38,12 +36,7 @@ pub struct Appetite {
     held_back_at_s: Option<f64>,
     /// The draws of the last moments that no later one has passed.
     peaks: VecDeque<(f64, f64)>,
-    idle_w: Option<f64>,
-    /// Fading sums over the time in which it drew more than its floor.
-    seen_s: f64,
-    tokens: f64,
-    extra_j: f64,
-    measured_at_s: f64,
+    worth: Worth,
     /// When each total of admitted sequences was reached, of those that may still run.
     marks: VecDeque<(u64, f64)>,
     longest_stay_s: f64,
@@ -59,26 +52,13 @@ impl Appetite {
         if let Some(draw_w) = now.draw_w {
             while self.peaks.pop_back_if(|(_, watts)| *watts <= draw_w).is_some() {}
             self.peaks.push_back((now.now_s, draw_w));
-            self.note_yield(&last, &now, draw_w);
         }
         self.note_stay(&last, &now);
+        self.worth.note(&last, &now, self.is_hungry(now.now_s), self.longest_stay_s);
     }
 
-    /// Near its floor a batch is small and makes little, which says nothing of what more would do.
-    fn note_yield(&mut self, last: &Moment, now: &Moment, draw_w: f64) {
-        let idle_w = self.idle_w.unwrap_or(now.floor_w).min(draw_w);
-        self.idle_w = Some(idle_w);
-        if now.now_s - self.measured_at_s > YIELD_LASTS_S {
-            (self.seen_s, self.tokens, self.extra_j) = (0.0, 0.0, 0.0);
-        }
-        if draw_w > 1.1 * now.floor_w {
-            let elapsed_s = now.now_s - last.now_s;
-            let kept = (-elapsed_s / YIELD_MEMORY_S).exp();
-            self.seen_s = kept * self.seen_s + elapsed_s;
-            self.tokens = kept * self.tokens + now.tokens.saturating_sub(last.tokens) as f64;
-            self.extra_j = kept * self.extra_j + (draw_w - idle_w) * elapsed_s;
-            self.measured_at_s = now.now_s;
-        }
+    fn is_hungry(&self, now_s: f64) -> bool {
+        self.held_back_at_s.is_some_and(|at_s| now_s - at_s < MEMORY_S)
     }
 
     /// As if sequences ended in the order in which they began.
@@ -99,18 +79,15 @@ impl Appetite {
             return Needs { drain_s: LEAST_DRAIN_S, ..Needs::default() };
         };
         let peak_w = self.peaks.front().map_or(0.0, |(_, watts)| *watts);
-        let is_hungry = self.held_back_at_s.is_some_and(|at_s| now.now_s - at_s < MEMORY_S);
         let want_w = match now.draw_w {
             None => now.limit_w,
-            Some(_) if is_hungry => (2.0 * peak_w).max(1.1 * now.limit_w),
+            Some(_) if self.is_hungry(now.now_s) => (2.0 * peak_w).max(1.1 * now.limit_w),
             Some(_) => HEADROOM * peak_w,
         };
-        // A job that counts no tokens is not thereby the worst.
-        let is_measured = self.seen_s >= LEAST_YIELD_S && self.tokens > 0.0 && self.extra_j > 0.0;
         Needs {
             want_w,
             draw_w: now.draw_w,
-            tokens_per_j: is_measured.then(|| self.tokens / self.extra_j),
+            tokens_per_j: self.worth.tokens_per_j(),
             // The oldest sequence may outlast the usual one by far.
             drain_s: (3.0 * self.longest_stay_s).max(LEAST_DRAIN_S),
             ..Needs::default()

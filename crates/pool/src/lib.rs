@@ -26,6 +26,7 @@ mod spec;
 mod steward;
 mod tenant;
 mod unseen;
+mod worth;
 
 pub use appetite::{Appetite, Moment};
 pub use messages::{Entry, Meter, Needs, Refusal, Report, Seat, Terms, View};

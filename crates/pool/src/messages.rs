@@ -64,6 +64,8 @@ pub struct Report {
     /// The member's promise: it has seen this raise, and draws no more than `bound_w` until the next.
     pub raised_at: u64,
     pub bound_w: f64,
+    /// The floor that it works at whatever the pool says, from when it was let in.
+    pub working_floor_w: Option<f64>,
     pub needs: Needs,
 }
 
@@ -81,6 +83,8 @@ pub struct Seat {
     pub raised_at: u64,
     /// The revision of the report after which it fell silent.
     pub silent_at: Option<u64>,
+    /// Another member of its priority makes more of a watt.
+    pub is_outranked: bool,
     /// Its place among the members that pace.
     pub slot: Option<u32>,
     /// Why the terms that it last asked for cannot be had.
@@ -103,6 +107,7 @@ impl Seat {
             held_w: 0.0,
             raised_at: 0,
             silent_at: None,
+            is_outranked: false,
             slot: None,
             refusal: None,
         }

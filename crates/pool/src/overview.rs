@@ -94,11 +94,11 @@ impl Overview {
         Self { units, members }
     }
 
-    /// The first unit whose members have been promised more than it has.
-    pub fn overbooked(&self) -> Option<&UnitLine> {
+    /// The units whose members have more set aside than there is.
+    pub fn overbooked(&self) -> impl Iterator<Item = &UnitLine> {
         self.units
             .iter()
-            .find(|it| it.budget_w.is_some_and(|most_w| it.reserved_w > most_w + HAIR_W))
+            .filter(|it| it.budget_w.is_some_and(|most_w| it.reserved_w > most_w + HAIR_W))
     }
 }
 
@@ -108,7 +108,9 @@ impl MemberLine {
         let state = match () {
             () if seat.is_silent() => MemberState::Silent,
             () if seat.reserve_w == 0.0 && seat.refusal.is_some() => MemberState::Refused,
-            () if seat.reserve_w == 0.0 || seat.grant_w < seat.reserve_w => MemberState::Joining,
+            () if report.working_floor_w.is_none() && !seat.secures(&report.terms) => {
+                MemberState::Joining
+            }
             () if seat.held_w > seat.grant_w + HAIR_W => MemberState::Draining,
             () => MemberState::Active,
         };

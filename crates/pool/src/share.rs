@@ -4,7 +4,7 @@ use crate::layout::Layout;
 
 /// Members whose tokens per watt are within this share of the best are equals. Readings are noisy,
 /// and like members must not take turns at starving each other.
-const ALIKE: f64 = 0.75;
+const ALIKE: f64 = 0.7;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ask {
@@ -47,23 +47,24 @@ pub(crate) struct Merit {
     pub(crate) tokens_per_j: Option<f64>,
 }
 
-/// Groups asks in the order in which they are served: by priority, then by tokens per watt. One
+/// Groups members in the order in which they are served: by priority, then by tokens per watt. One
 /// that has not been measured goes with the best, so that it comes to be.
-pub(crate) fn tiers(mut asks: Vec<(Merit, Ask)>) -> Vec<Vec<Ask>> {
+pub(crate) fn tiers(mut members: Vec<(Merit, usize)>) -> Vec<Vec<usize>> {
     let worth = |merit: &Merit| merit.tokens_per_j.unwrap_or(f64::INFINITY);
-    asks.sort_by(|(a, _), (b, _)| b.priority.cmp(&a.priority).then(worth(b).total_cmp(&worth(a))));
-    let mut tiers: Vec<Vec<Ask>> = Vec::new();
+    members
+        .sort_by(|(a, _), (b, _)| b.priority.cmp(&a.priority).then(worth(b).total_cmp(&worth(a))));
+    let mut tiers: Vec<Vec<usize>> = Vec::new();
     let mut best = Merit { priority: 0, tokens_per_j: None };
-    for (merit, ask) in asks {
+    for (merit, member) in members {
         let is_alike = merit.priority == best.priority
             && best.tokens_per_j.is_none_or(|most| worth(&merit) >= ALIKE * most);
         match tiers.last_mut().filter(|_| is_alike) {
             Some(tier) => {
-                tier.push(ask);
+                tier.push(member);
                 best.tokens_per_j = best.tokens_per_j.or(merit.tokens_per_j);
             }
             None => {
-                tiers.push(vec![ask]);
+                tiers.push(vec![member]);
                 best = merit;
             }
         }

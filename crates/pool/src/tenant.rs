@@ -73,6 +73,7 @@ impl Tenant {
             // No raise was ever at this revision, so nothing is promised yet.
             raised_at: self.raised_at.unwrap_or(u64::MAX),
             bound_w: self.bound_w,
+            working_floor_w: self.floor_w,
             needs,
         }
     }

@@ -10,6 +10,14 @@ impl Guard {
         self.cap.cap_w()
     }
 
+    pub(crate) fn has_drained(&self) -> bool {
+        self.probe.has_drained()
+    }
+
+    pub(crate) fn share_budget(&mut self) {
+        self.probe.is_shared = true;
+    }
+
     /// With no readings to steer by, the firmware alone holds the budget.
     pub(super) fn cap_at_the_budget(&mut self) {
         let aim_w = self.known.config.lowest_budget_w() - self.margin_w();
@@ -37,6 +45,7 @@ impl Guard {
             is_slack: by_model.max(self.known.latest_w)
                 < 0.95 * self.known.forecast().lowest_aim_w(),
             in_flight: load.in_flight,
+            admitted_sequences: load.admitted_sequences,
             is_waiting: load.queued > 0,
             limit: self.last.limit,
             duty: self.last.duty,

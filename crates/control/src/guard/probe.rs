@@ -35,6 +35,7 @@ pub(super) struct Scene {
     /// The budgets would now let every waiting sequence in.
     pub is_slack: bool,
     pub in_flight: u32,
+    pub admitted_sequences: u64,
     pub is_waiting: bool,
     pub limit: u32,
     pub duty: f64,
@@ -89,6 +90,12 @@ pub(super) struct Probe {
     concurrency: Lever,
     trial: Option<Trial>,
     free_limit: u32,
+    /// The sequences admitted when the limit came down to its least. One more shows that the
+    /// batch has drained, however many sequences a request brings.
+    admitted_before_floor: Option<u64>,
+    has_drained: bool,
+    /// The budget is a share of one that others rely on.
+    pub(super) is_shared: bool,
 }
 
 impl Stage {
@@ -135,6 +142,11 @@ impl Probe {
         if self.concurrency.is_inert() { self.free_limit } else { 0 }
     }
 
+    /// Whether what runs is the least batch, and not what is left of a larger one.
+    pub(super) fn has_drained(&self) -> bool {
+        self.has_drained
+    }
+
     pub(super) fn abandon(&mut self) {
         (self.trial, self.pacing.stuck_s, self.concurrency.stuck_s) = (None, 0.0, 0.0);
     }
@@ -143,6 +155,10 @@ impl Probe {
         if let Some(trial) = self.trial.take() {
             return self.go_on(trial, now, config);
         }
+        let before = self.admitted_before_floor.unwrap_or(now.admitted_sequences);
+        self.admitted_before_floor = (now.limit <= config.min_concurrency).then_some(before);
+        self.has_drained = now.in_flight <= config.min_concurrency.max(self.free_limit())
+            || self.admitted_before_floor.is_some_and(|before| now.admitted_sequences > before);
         let paced_down = now.limiting && now.duty < 1.0 && now.duty <= 1.2 * config.min_duty;
         let held_down = now.limiting && now.is_waiting && now.limit <= config.min_concurrency;
         let changed = |lever: &Lever, is_stuck: bool| {
@@ -157,9 +173,13 @@ impl Probe {
         let batch_due =
             self.concurrency.tick(held_down, CONCURRENCY_STUCK_S, batch_changed, now.elapsed_s);
         let knob = match () {
-            () if pacing_due => Knob::Pacing,
+            () if pacing_due && (now.is_over || !self.is_shared) => Knob::Pacing,
+            // What a trial admits runs to its end, however far over the budget that goes.
+            () if self.is_shared => return,
             // A batch that is still draining would hide what the floor draws.
-            () if batch_due && now.in_flight <= 16 * config.min_concurrency => Knob::Concurrency,
+            () if batch_due && self.has_drained && now.in_flight <= 16 * config.min_concurrency => {
+                Knob::Concurrency
+            }
             () => return,
         };
         let limit = if knob == Knob::Pacing { now.in_flight } else { 0 };

@@ -17,6 +17,8 @@ use crate::clock::monotonic_s;
 const HISTORY_S: f64 = 30.0;
 /// A floor that had to be raised is this much above what the lowest setting drew.
 const FLOOR_SPARE: f64 = 1.05;
+/// Longer than a prefill, and than a GPU takes to settle after work.
+const QUIET_S: f64 = 8.0;
 /// A raise is taken up by this share of the grant a second. Members are often raised together, and
 /// would overshoot together.
 const RISE_PER_S: f64 = 0.25;
@@ -32,6 +34,8 @@ pub(super) struct Member {
     appetite: Appetite,
     starts: Starts,
     first_floor_w: f64,
+    /// Since when the least batch has run, and the lowest power since.
+    quiet: Option<(f64, f64)>,
     /// The budget on the last tick, and when that was.
     taken_up: Option<(f64, f64)>,
     /// What the status last showed: the news, and the limit.
@@ -57,6 +61,7 @@ impl Member {
             appetite: Appetite::default(),
             starts: Starts::default(),
             first_floor_w,
+            quiet: None,
             taken_up: None,
             shown: (u64::MAX, 0.0),
             recorded: None,
@@ -93,6 +98,25 @@ impl Member {
         turn.hold_if_silent((BLIND_DUTY_KEPT * duty * share).clamp(0.01, 1.0), Some(floor_w));
     }
 
+    /// What the lowest setting draws, while that can be seen.
+    fn lowest_setting_w(&mut self, turn: &Turn, decision: &Decision, now_s: f64) -> Option<f64> {
+        if decision.state == State::Unattainable && decision.reason == Reason::Floor {
+            return self.history.recent_w(2.0);
+        }
+        // An estimated floor is checked whenever a gate with no other lever is that quiet.
+        let (input, least) = (&turn.input, turn.controller.as_ref()?.config().min_concurrency);
+        let is_quiet = self.application.floor_w.is_none()
+            && input.pacing.is_none()
+            && input.cap.is_none()
+            && !turn.status().more.contains_key("phase")
+            && input.load.is_some_and(|load| load.in_flight <= least);
+        let power_w = turn.status().power_w.filter(|_| is_quiet);
+        let (since_s, lowest_w) = self.quiet.take().unwrap_or((now_s, f64::INFINITY));
+        let lowest_w = lowest_w.min(power_w?);
+        self.quiet = Some((since_s, lowest_w)).filter(|_| now_s - since_s < QUIET_S);
+        self.quiet.is_none().then_some(lowest_w)
+    }
+
     fn needs(&self, turn: &Turn) -> Needs {
         let (status, needs) = (turn.status(), self.appetite.needs());
         let budgets = turn.controller.iter().flat_map(|it| it.config().budgets.iter().enumerate());
@@ -110,15 +134,21 @@ impl Member {
 
     fn alarms(&self, shared: &Shared, now_s: f64) -> impl Iterator<Item = Alarm> + use<> {
         let floor_w = shared.tenant.floor_w().unwrap_or_default();
-        let why =
-            shared.failure.as_ref().map_or("etcd has not answered".into(), FleetError::to_string);
-        let lost = (!shared.tenant.has_lease(now_s))
-            .then(|| format!("{why}; work goes on at the floor of {floor_w:.0} W"));
-        let raised = (shared.tenant.terms().floor_w > self.first_floor_w).then(|| {
+        let lost = (!shared.tenant.has_lease(now_s)).then(|| {
+            let otherwise = if shared.seat.is_some() {
+                "etcd is slow"
+            } else {
+                "the pool has no seat for this member"
+            };
+            let why = shared.failure.as_ref().map_or(otherwise.into(), FleetError::to_string);
+            format!("{why}; work goes on at the floor of {floor_w:.0} W")
+        });
+        let raised = (shared.tenant.terms().floor_w > self.first_floor_w && self.application.floor_w.is_some()).then(|| {
             let watts = shared.tenant.terms().floor_w;
             format!("the lowest setting draws more than the floor, so {watts:.0} W is asked for; give that as --floor")
         });
-        let refused = shared.refusal().map(|why| format!("the pool refuses this member: {why}"));
+        let refused =
+            shared.refusal().map(|why| format!("the pool refuses this member more: {why}"));
         let alarms = [
             ("pool_lost", lost),
             ("pool_floor_raised", raised),
@@ -211,14 +241,12 @@ impl Companion for Member {
             limit_w: shared.tenant.limit_w(now_s),
             floor_w,
             is_held_back: is_held_back(turn, decision, self.place),
+            is_outranked: shared.seat.as_ref().is_some_and(|seat| seat.is_outranked),
             tokens: load.tokens,
             admitted_sequences: load.admitted_sequences,
             in_flight: load.in_flight,
         });
-        let is_over = |watts: &f64| *watts > shared.tenant.limit_w(now_s).max(floor_w);
-        let lowest_w = self.history.recent_w(self.window_s.max(2.0)).filter(is_over);
-        if let Some(watts) = lowest_w
-            .filter(|_| decision.state == State::Unattainable && decision.reason == Reason::Floor)
+        if let Some(watts) = self.lowest_setting_w(turn, decision, now_s).filter(|it| *it > floor_w)
         {
             shared.tenant.ask_floor((FLOOR_SPARE * watts).ceil());
         }

@@ -32,10 +32,11 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(300);
 const UNREACHABLE_PATIENCE: Duration = Duration::from_secs(10);
 const SAY_WAITING_AFTER: Duration = Duration::from_secs(3);
 const GLANCE: Duration = Duration::from_millis(50);
-/// Of the pool's budget, for a member that knows nothing of its own devices.
+/// Of the pool's budget, for a member that draws nothing and has no limits.
 const BLIND_FLOOR_SHARE: f64 = 0.02;
 /// Of what its devices can draw. GPUs idle at a tenth to a fifth of their limit.
 const USUAL_FLOOR_SHARE: f64 = 0.25;
+const FLOOR_OVER_IDLE: f64 = 1.2;
 
 /// What a member asks of a pool.
 #[derive(Debug, Clone)]
@@ -47,6 +48,8 @@ pub struct Application {
     pub unit: String,
     /// Estimated if `None`. Either way it is raised if the lowest setting proves to draw more.
     pub floor_w: Option<f64>,
+    /// What it drew before any work, if that was read.
+    pub idle_w: Option<f64>,
     /// What its devices can draw.
     pub most_w: Option<f64>,
     pub unmanaged_w: Option<f64>,
@@ -219,6 +222,8 @@ impl Application {
         self.metered_unit = self.metered_unit.as_deref().map(|path| spec.unit(path)).transpose()?;
         let usual_w =
             self.most_w.map_or(BLIND_FLOOR_SHARE * spec.budget_w(), |w| USUAL_FLOOR_SHARE * w);
+        let over_idle_w = (FLOOR_OVER_IDLE * self.idle_w.unwrap_or(0.0)).ceil();
+        let usual_w = usual_w.max(over_idle_w).min(self.most_w.unwrap_or(f64::INFINITY));
         let terms = Terms {
             unmanaged_w: self.unmanaged_w,
             priority: self.priority,

@@ -18,7 +18,8 @@ pub(super) struct Limits<'a> {
 
 pub(super) fn settle(layout: &Layout, sitters: &mut [Sitter], limits: &Limits, revision: u64) {
     let rooms_w = rooms_w(layout, sitters, limits);
-    let targets_w = targets_w(layout, sitters, rooms_w.clone(), limits.rise_w.is_none());
+    let tiers = rank(sitters);
+    let targets_w = targets_w(layout, sitters, tiers, rooms_w.clone(), limits.rise_w.is_none());
     lower(layout, sitters, &targets_w, &rooms_w);
 
     let held_w = layout.sums_w(sitters.iter().map(|it| (it.unit, it.seat.held_w)));
@@ -57,8 +58,31 @@ fn is_active(sitter: &Sitter) -> bool {
     sitter.seat.reserve_w > 0.0 && !sitter.seat.is_silent()
 }
 
+/// The active members, in the groups in which they are served.
+fn rank(sitters: &mut [Sitter]) -> Vec<Vec<usize>> {
+    let merit = |it: &Sitter| Merit {
+        priority: it.entry.report.terms.priority,
+        tokens_per_j: it.entry.report.needs.tokens_per_j,
+    };
+    let active = sitters.iter().enumerate().filter(|(_, it)| is_active(it));
+    let tiers = tiers(active.map(|(at, it)| (merit(it), at)).collect());
+    let mut served = None;
+    for tier in &tiers {
+        let priority = tier.first().map(|at| merit(&sitters[*at]).priority);
+        tier.iter().for_each(|at| sitters[*at].seat.is_outranked = priority == served);
+        served = priority;
+    }
+    tiers
+}
+
 /// Reserves, then wants in order of merit. What nobody wants is spread as room for a burst.
-fn targets_w(layout: &Layout, sitters: &[Sitter], mut left_w: Vec<f64>, spreads: bool) -> Vec<f64> {
+fn targets_w(
+    layout: &Layout,
+    sitters: &[Sitter],
+    tiers: Vec<Vec<usize>>,
+    mut left_w: Vec<f64>,
+    spreads: bool,
+) -> Vec<f64> {
     let least_w = |it: &Sitter| match it.seat.is_silent() {
         true => it.seat.held_w.max(it.seat.reserve_w),
         false => it.seat.reserve_w,
@@ -79,13 +103,11 @@ fn targets_w(layout: &Layout, sitters: &[Sitter], mut left_w: Vec<f64>, spreads:
     let asks = active().map(short).collect();
     serve(&mut targets_w, asks);
 
-    let wants = active().map(|(at, it)| {
-        let (terms, needs) = (&it.entry.report.terms, &it.entry.report.needs);
-        let merit = Merit { priority: terms.priority, tokens_per_j: needs.tokens_per_j };
-        (merit, ask(at, it, needs.want_w.min(most_w(it)) - targets_w[at]))
-    });
-    for tier in tiers(wants.filter(|(_, ask)| ask.watts > 0.0).collect()) {
-        serve(&mut targets_w, tier);
+    for tier in tiers {
+        let want_w = |it: &Sitter| it.entry.report.needs.want_w.min(most_w(it));
+        let want = |at: usize| ask(at, &sitters[at], want_w(&sitters[at]) - targets_w[at]);
+        let asks = tier.into_iter().map(want).collect();
+        serve(&mut targets_w, asks);
     }
     if spreads {
         let asks = active().map(|(at, it)| ask(at, it, most_w(it) - targets_w[at])).collect();

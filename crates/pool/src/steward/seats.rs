@@ -23,6 +23,12 @@ pub(super) fn admit(layout: &mut Layout, sitters: &mut [Sitter]) {
         if seat.reserve_w == 0.0 && seat.unit != terms.unit {
             (seat.unit, *unit) = (terms.unit.clone(), layout.find_or_root(&terms.unit));
         }
+        // The store has lost its seat, or it was removed alive. It draws, so it counts, fit or not.
+        if let Some(floor_w) = entry.report.working_floor_w.filter(|_| seat.reserve_w == 0.0) {
+            seat.reserve_w = terms.unmanaged_w.map_or(floor_w, |watts| watts.max(floor_w));
+            (seat.grant_w, seat.held_w) =
+                (seat.reserve_w, seat.reserve_w.max(entry.report.bound_w));
+        }
         if seat.unit == terms.unit && terms.reserve_w() <= seat.reserve_w {
             (seat.reserve_w, seat.refusal) = (terms.reserve_w(), None);
         } else if !seat.is_silent() {
@@ -65,7 +71,11 @@ fn refusal(layout: &Layout, sitter: &Sitter, reserved_w: &[f64], seated: usize) 
     layout.upward(sitter.unit).find_map(|unit| {
         let (path, level) = (&layout.units[unit].path, layout.units[unit].level);
         let left_w = layout.spec.room_w(level) - (reserved_w[unit] - seat.reserve_w);
-        let what = if terms.unmanaged_w.is_some() { "unmanaged maximum" } else { "floor" };
+        let what = match terms.unmanaged_w {
+            Some(_) => "unmanaged maximum",
+            None if seat.reserve_w > 0.0 => "higher floor",
+            None => "floor",
+        };
         (asked_w > left_w + HAIR_W).then(|| {
             format!(
                 "its {what} of {asked_w:.0} W does not fit: `{path}` has {:.0} W that no other member has reserved",

@@ -1,6 +1,6 @@
 //! Who gets the watts.
 
-use wattgate_pool::{Meter, Spec, SpecError, Steward, Terms};
+use wattgate_pool::{Meter, Overview, Spec, SpecError, Steward, Terms, Unseen};
 
 use crate::calm::{Calm, STEP_S};
 use crate::racks;
@@ -99,6 +99,17 @@ fn a_silent_member_counts_whole_then_at_its_reserve_even_for_a_new_steward() {
     pool.steward = Steward::default();
     pool.run(2.0);
     assert_eq!(pool.grants_w(), [600.0, 100.0, 300.0]);
+}
+
+#[test]
+fn a_working_member_whose_seat_was_lost_counts_even_if_it_does_not_fit() {
+    let mut pool = pool_of(&[HUNGRY_W, HUNGRY_W, HUNGRY_W]);
+    pool.run(20.0);
+    pool.view.members.iter_mut().for_each(|entry| entry.seat = None);
+    pool.view.spec = Spec::flat(250.0, 1.0);
+    pool.run(20.0);
+    assert_eq!(pool.grants_w(), [100.0; 3]);
+    assert!(Overview::of(&pool.view, &Unseen::default()).overbooked().count() == 1);
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Calm {
     pub fn step(&mut self) {
         self.now_s += STEP_S;
         for (member, entry) in self.members.iter_mut().zip(&mut self.view.members) {
-            member.work(self.now_s);
+            member.work(self.now_s, entry.seat.as_ref().is_some_and(|seat| seat.is_outranked));
             if !member.is_silent {
                 self.view.revision += 1;
                 let mut needs = member.appetite.needs();
@@ -92,18 +92,21 @@ impl Calm {
 
 impl Member {
     /// Power rises at once, and falls by at most a tenth in a step.
-    fn work(&mut self, now_s: f64) {
+    fn work(&mut self, now_s: f64, is_outranked: bool) {
         self.limit_w = self.tenant.tick(now_s, Some(self.draw_w));
         let Some(floor_w) = self.tenant.floor_w() else { return };
         let idle_w = IDLE_SHARE_OF_FLOOR * floor_w;
         self.draw_w = self.demand_w.min(self.limit_w).max(idle_w).max(0.9 * self.draw_w);
-        self.tokens += self.tokens_per_j * (self.draw_w - idle_w) * STEP_S;
+        // A larger batch makes more of each watt.
+        let extra_w = self.draw_w - idle_w;
+        self.tokens += self.tokens_per_j * extra_w * (extra_w / floor_w) * STEP_S;
         self.appetite.note(Moment {
             now_s,
             draw_w: Some(self.draw_w),
             limit_w: self.limit_w,
             floor_w,
             is_held_back: self.demand_w > self.limit_w,
+            is_outranked,
             tokens: self.tokens as u64,
             ..Moment::default()
         });

@@ -1,5 +1,6 @@
+use wattgate_control::meter::{Basis, PowerSpan};
 use wattgate_control::policy::auto;
-use wattgate_control::{Controller, Knob, Reason, State};
+use wattgate_control::{Controller, Demand, Input, Knob, Load, Reason, State};
 use wattgate_sim::scenario::Arrivals;
 use wattgate_sim::{
     Scenario, Setup, at_fixed_limit, best_fixed_cap, best_fixed_limit, oracle, simulate,
@@ -42,6 +43,30 @@ fn concurrency_that_does_move_power_is_tried_once_and_briefly() {
     let probing = run.moments.iter().filter(|moment| moment.decision.reason == Reason::Probing);
     assert!((20..130).contains(&probing.count()));
     assert_eq!(inert(&run), []);
+}
+
+#[test]
+fn a_batch_that_drains_slowly_after_a_cut_is_neither_probed_nor_called_unattainable() {
+    let config = wattgate_control::Config::new(vec!["400W@2s".parse().unwrap()]);
+    let mut controller = Controller::new(config, auto()).unwrap();
+    for tick in 0..1200_u32 {
+        let (now_s, in_flight) = (f64::from(tick) / 10.0, 8 - tick / 200);
+        if tick == 100 {
+            controller.set_budget_w(0, 170.0);
+        }
+        let power = PowerSpan {
+            start_s: now_s - 0.1,
+            end_s: now_s,
+            mean_w: 100.0 + 500.0 * f64::from(in_flight) / f64::from(in_flight + 10),
+            averaged_over_s: 0.0,
+            basis: Basis::Readings,
+        };
+        let next = Some(Demand { sequences: 1, prompt_tokens: 1 });
+        let load = Load { in_flight, queued: 9, admitted_sequences: 8, next, ..Load::default() };
+        let input = Input { power: Some(power), load: Some(load), ..Input::default() };
+        let decision = controller.step(now_s, &input);
+        assert!(decision.reason != Reason::Probing && decision.state != State::Unattainable);
+    }
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Joins a pool, whose grant becomes one more budget.
 
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
 use serde_json::json;
 use wattgate_control::policy::PolicySpec;
 use wattgate_control::units::{format_power, parse_duration, parse_power};
 use wattgate_control::{Budget, Scope, ScopedBudget};
 use wattgate_fleet::{Application, Membership, Pool};
+use wattgate_host::sensor::Sensor;
 use wattgate_live::{Granted, Spec};
 
 use crate::control_args::ControlArgs;
@@ -23,7 +26,7 @@ pub struct FleetArgs {
     // Parsed later, because clap's error would repeat a password.
     #[arg(long, value_name = "URL/NAME")]
     fleet: Option<String>,
-    /// The least that this member is granted, no less than it draws at its lowest setting [default: a quarter of its devices' limits]
+    /// The least that this member is granted, no less than it draws at its lowest setting [default: estimated from its idle draw and its devices' limits]
     #[arg(long, value_name = "POWER", value_parser = parse_power, requires = "fleet")]
     floor: Option<f64>,
     /// Its name in the pool, which must be the same after a restart [default: the host's name, and the port or devices]
@@ -56,6 +59,20 @@ pub enum Mark {
 
 fn device_limits_w(spec: &Spec) -> Option<f64> {
     spec.manifest.devices.iter().map(|device| device.limit_w).sum()
+}
+
+/// A meter over the network may need a moment for its first reading.
+fn draw_now_w(spec: &mut Spec) -> Option<f64> {
+    let first_w = |sensor: &mut Box<dyn Sensor>| {
+        (0..20).find_map(|_| {
+            let power_w = sensor.read().ok().and_then(|sample| sample.power_w);
+            power_w.filter(|watts| watts.is_finite()).or_else(|| {
+                std::thread::sleep(Duration::from_millis(50));
+                None
+            })
+        })
+    };
+    spec.sensors.sensors.iter_mut().map(first_w).sum()
 }
 
 impl FleetArgs {
@@ -91,7 +108,8 @@ impl FleetArgs {
         is_cancelled: &mut dyn FnMut() -> bool,
     ) -> anyhow::Result<Option<Membership>> {
         let Some(address) = &self.fleet else { return Ok(None) };
-        let application = self.application(address, spec, mark, may_shadow)?;
+        let mut application = self.application(address, spec, mark, may_shadow)?;
+        application.idle_w = self.floor.is_none().then(|| draw_now_w(spec)).flatten();
         let (pool, name) = (application.address.name.clone(), application.name.clone());
         let membership = Membership::join(application, is_cancelled)?;
         let terms = membership.terms();
@@ -107,6 +125,7 @@ impl FleetArgs {
         let place = control.controller.config().budgets.len() - 1;
         control.controller.config().check_budget(membership.budget())?;
         control.controller.set_budget(place, membership.budget());
+        control.controller.share_budget();
         let may_shadow = terms.unmanaged_w.is_some();
         control.granted = Some(Granted { place, floor_w: terms.floor_w, may_shadow });
         spec.companions.push(membership.companion(place));
@@ -145,6 +164,7 @@ impl FleetArgs {
             name: self.member.clone().unwrap_or_else(|| default_name(spec, mark)),
             unit: self.fleet_unit.clone().unwrap_or_default(),
             floor_w: self.floor,
+            idle_w: None,
             most_w: unmanaged_w.or(most_w),
             unmanaged_w,
             outlives: self.unmanaged.is_some(),

@@ -1,5 +1,6 @@
 //! `wattgate fleet set`: makes a pool, or changes only what is given.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -59,11 +60,7 @@ fn or_word(
     word: &str,
     parse: fn(&str) -> Result<f64, QuantityError>,
 ) -> Result<OrNot, QuantityError> {
-    if text == word || matches!(text, "0" | "0s") {
-        Ok(OrNot(None))
-    } else {
-        parse(text).map(Some).map(OrNot)
-    }
+    if text == word { Ok(OrNot(None)) } else { parse(text).map(Some).map(OrNot) }
 }
 
 pub fn run(Args { pool: args, change }: &Args) -> anyhow::Result<ExitCode> {
@@ -71,7 +68,20 @@ pub fn run(Args { pool: args, change }: &Args) -> anyhow::Result<ExitCode> {
     let schedule = change.schedule.as_ref().map(Schedule::load).transpose()?;
     let mut pool = args.open()?;
     let new_schedule = (schedule.is_some() || change.no_schedule).then_some(schedule.as_ref());
-    pool.set(|old| change.applied(old, tree.as_ref()), new_schedule)?;
+    let windows_s = Cell::new(None);
+    let edit = |old: Option<Settings>| {
+        let was_s = old.as_ref().map(|it| it.spec.window_s);
+        let new = change.applied(old, tree.as_ref())?;
+        windows_s.set(was_s.zip(Some(new.spec.window_s)));
+        Ok(new)
+    };
+    pool.set(edit, new_schedule)?;
+    if let Some((was_s, now_s)) = windows_s.get().filter(|(was_s, now_s)| was_s != now_s) {
+        let (was, now) = (format_duration(was_s), format_duration(now_s));
+        tracing::warn!(
+            "the window was {was} and is now {now}; to keep it, write --budget POWER@{was}"
+        );
+    }
     for warning in
         schedule.iter().flat_map(|it| it.warnings(lowest(&change.budgets).map(|it| it.watts)))
     {

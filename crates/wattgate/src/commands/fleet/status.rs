@@ -108,7 +108,7 @@ fn notes(status: &PoolStatus) -> Vec<String> {
     let notes = [
         (!kinds.is_empty()).then(|| {
             format!(
-                "Draw is {} by the members' own sensors, over the last second.",
+                "Draw is {} by the members' own sensors, as each last reported it.",
                 kinds.join(" or ")
             )
         }),
@@ -116,7 +116,7 @@ fn notes(status: &PoolStatus) -> Vec<String> {
             "A unit's budget is what its limit leaves for members, after other load and PUE.".into()
         }),
         members.iter().any(|it| it.state == MemberState::Silent).then(|| {
-            "A silent member counts until it is back, or until `wattgate fleet remove`.".into()
+            "A silent member counts whole until its lease and drain time have passed, and then at its reserve until it is back, or until `wattgate fleet remove`.".into()
         }),
         status.problem.as_ref().map(|problem| format!("Problem: {problem}.")),
         Some(format!(
@@ -126,6 +126,11 @@ fn notes(status: &PoolStatus) -> Vec<String> {
     ];
     let refusals = members
         .iter()
-        .filter_map(|it| Some(format!("{} is refused: {}.", it.name, it.refusal.as_ref()?)));
-    refusals.chain(notes.into_iter().flatten()).collect()
+        .filter_map(|it| Some(format!("Refused to {}: {}.", it.name, it.refusal.as_ref()?)));
+    let over = status.overview.units.iter().filter_map(|unit| {
+        let over_w = unit.draw_w? - unit.budget_w?;
+        (over_w > 0.0)
+            .then(|| format!("{} draws {} more than its budget.", unit.path, power(over_w)))
+    });
+    over.chain(refusals).chain(notes.into_iter().flatten()).collect()
 }
