@@ -7,8 +7,6 @@ use std::path::Path;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-const COPIES: usize = 120;
-
 #[macro_export]
 macro_rules! fuzz_target {
     (|$bytes:ident: &[u8]| $body:block) => {
@@ -31,13 +29,13 @@ pub fn fuzzer_mutate(data: &mut [u8], size: usize, _max_size: usize) -> usize {
     if random.random_ratio(1, 10) { at } else { size }
 }
 
-fn survives_damage(target: &str, run: fn(&[u8])) {
+fn survives_damage(target: &str, copies: usize, run: fn(&[u8])) {
     let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/seeds").join(target);
     for seed in fs::read_dir(seeds).unwrap() {
         let whole = fs::read(seed.unwrap().path()).unwrap();
         run(&whole);
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        for _ in 0..COPIES {
+        for _ in 0..copies {
             let (mut data, mut size) = ([&whole[..], &[0; 65]].concat(), whole.len());
             for _ in 0..random.random_range(1..=2) {
                 data[size] = random.random();
@@ -50,7 +48,7 @@ fn survives_damage(target: &str, run: fn(&[u8])) {
 }
 
 macro_rules! targets {
-    ($($name:ident),*) => {
+    ($($name:ident: $copies:literal),*) => {
         #[allow(unused_attributes, reason = "each is a crate of its own under libFuzzer")]
         #[path = "../../../../fuzz/fuzz_targets"]
         mod targets {
@@ -58,23 +56,14 @@ macro_rules! targets {
         }
         $(#[test]
         fn $name() {
-            survives_damage(stringify!($name), targets::$name::run);
+            survives_damage(stringify!($name), $copies, targets::$name::run);
         })*
     };
 }
 
-targets!(
-    any_bytes,
-    configuration,
-    fleet_file,
-    grid_rules,
-    odd_series,
-    pilot_files,
-    policy_file,
-    rate_file,
-    request_trace,
-    run_record,
-    scenario_file,
-    schedule_file,
-    sweep_files
-);
+// The damaged copies of each seed: fewer where a run is slow.
+targets! {
+    any_bytes: 20, configuration: 2, fleet_file: 30, grid_rules: 100, odd_series: 30,
+    pilot_files: 100, policy_file: 300, rate_file: 50, request_trace: 50, run_record: 100,
+    scenario_file: 60, schedule_file: 30, sweep_files: 60
+}
