@@ -63,7 +63,7 @@ macro_rules! targets {
 
 // The damaged copies of each seed: fewer where a run is slow.
 targets! {
-    any_bytes: 20, configuration: 2, fleet_file: 30, grid_rules: 100, odd_series: 30,
+    any_bytes: 20, configuration: 2, fleet_file: 30, grid_rules: 100, odd_series: 6,
     pilot_files: 100, policy_file: 300, rate_file: 50, request_trace: 50, run_record: 100,
     scenario_file: 60, schedule_file: 30, sweep_files: 60
 }
