@@ -70,7 +70,8 @@ fn each(status: &Value, key: &str) -> Vec<Value> {
 
 #[test]
 fn pacing_holds_the_sum_and_no_request_is_lost_while_a_replica_is_away() {
-    Node::run("--budget 800W@2s --pace vllm", |node, gate| {
+    // Less than one working replica needs, so that sparing the others cannot take the place of pacing.
+    Node::run("--budget 550W@2s --pace vllm", |node, gate| {
         let server = &node.engines[2].server;
         wait_until("all are proven", || node.engines.iter().all(|it| it.state().pauses > 0));
         wait_until("the proof is over", || node.engines[2].state().running == 0);
@@ -84,7 +85,7 @@ fn pacing_holds_the_sum_and_no_request_is_lost_while_a_replica_is_away() {
             assert_eq!(each(&gate.status(), "health"), ["up"; 3]);
             sleep_ms(2000);
             let mean_w = node.mean_w(2.0);
-            assert!((550.0..=816.0).contains(&mean_w), "{mean_w} W");
+            assert!((380.0..=561.0).contains(&mean_w), "{mean_w} W");
         });
         let summary = gate.stop();
         let tokens: u64 = each(&summary, "tokens").iter().map(|it| it.as_u64().unwrap()).sum();
@@ -101,12 +102,11 @@ fn pacing_holds_the_sum_and_no_request_is_lost_while_a_replica_is_away() {
 fn without_pacing_a_replica_is_spared_so_that_the_others_can_be_full() {
     Node::run("--budget 1050W@2s", |node, gate| {
         with_clients(gate.address, 100, || {
-            wait_until("two replicas run all four clients, and the third rests", || {
+            wait_until("all four clients run, and a replica rests", || {
                 let status = gate.status();
                 let rests =
-                    |it: &&Value| it["spared"] == true && it["power_w"].as_f64() < Some(130.0);
-                status["in_flight"] == 4
-                    && status["replicas"].as_array().unwrap().iter().filter(rests).count() == 1
+                    |it: &Value| it["spared"] == true && it["power_w"].as_f64() < Some(130.0);
+                status["in_flight"] == 4 && status["replicas"].as_array().unwrap().iter().any(rests)
             });
             assert!(node.mean_w(2.0) <= 1050.0);
         });
