@@ -6,6 +6,7 @@ The queue always has a backlog, the ramps are the defaults, and the engine's own
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -72,6 +73,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any, **__: Any) -> None:
         pass
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
 
     def do_GET(self) -> None:
         self._reply(self.server.events if "skip=0" in self.path else [])
@@ -178,7 +183,7 @@ def main() -> None:
     parser.add_argument("--wattgate", default="target/release/wattgate")
     parser.add_argument("--out", type=Path, help="keep the runs' records here")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(CASES)) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(len(CASES)) as pool:
         folders = [(args.out or Path(scratch)) / f"case-{n}" for n in range(len(CASES))]
         results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders))
     print(
