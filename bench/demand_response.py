@@ -109,12 +109,12 @@ def cut(notice_s: float) -> dict[str, Any]:
     }
 
 
-def drive(wattgate: str, case: Case, site: Site, folder: Path) -> float:
+def drive(wattgate: str, case: Case, site: Site, folder: Path, ports: list[int]) -> float:
     """Returns when the event started."""
     schedule, meter = folder / "schedule.toml", folder / "meter"
     schedule.write_text(f'format = 1\n[openadr]\nurl = "{site.url}"\npoll = "1s"\n')
     os.mkfifo(meter)
-    listen, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
+    listen, admin = (f"127.0.0.1:{port}" for port in ports)
     command = [wattgate, "gate", "--upstream", site.url, "--listen", listen, "--admin", admin]
     command += ["--budget", f"{BUDGET_W:g}W@{case.window_s:g}s", "--schedule", str(schedule)]
     command += ["--sensor", f"cmd:cat {meter},stream,scope=board", "--out", str(folder / "run")]
@@ -140,11 +140,11 @@ def print_power(site: Site, pipe: int) -> None:
     os.write(pipe, f"{site.change_load(0)}\n".encode())
 
 
-def measure(wattgate: str, case: Case, folder: Path) -> tuple[str, bool]:
+def measure(wattgate: str, case: Case, folder: Path, ports: list[int]) -> tuple[str, bool]:
     folder.mkdir(parents=True)
     with Site() as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
-        start_s = drive(wattgate, case, site, folder)
+        start_s = drive(wattgate, case, site, folder, ports)
         site.shutdown()
 
     def means_w(from_s: float, for_s: float) -> list[float]:
@@ -185,7 +185,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(len(CASES)) as pool:
         folders = [(args.out or Path(scratch)) / f"case-{n}" for n in range(len(CASES))]
-        results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders))
+        ports = [free_ports(2) for _ in CASES]
+        results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders, ports))
     print(
         "| Window | Notice | Longest request | Before | Met after | Above it since | Delivered "
         "| The report says | Peak afterwards | Rebound | Target |"
