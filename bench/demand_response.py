@@ -147,32 +147,37 @@ def measure(wattgate: str, case: Case, folder: Path, ports: list[int]) -> tuple[
         start_s = drive(wattgate, case, site, folder, ports)
         site.shutdown()
 
-    def means_w(from_s: float, for_s: float) -> list[float]:
-        ends_s = (from_s + step * STEP_S for step in range(round(for_s / STEP_S)))
-        return [site.trace.mean_w(end_s - 1, end_s) for end_s in ends_s]
+    def means_w(from_s: float, to_s: float, window_s: float) -> list[float]:
+        ends_s = (from_s + step * STEP_S for step in range(round((to_s - from_s) / STEP_S)))
+        return [site.trace.mean_w(end_s - window_s, end_s) for end_s in ends_s]
 
-    during, after = means_w(start_s, EVENT_S), means_w(start_s + EVENT_S, AFTER_S)
-    met = next((step for step, watts in enumerate(during) if watts <= LIMIT_W), len(during) - 1)
-    over = sum(watts > LIMIT_W for watts in during[met:]) / len(during[met:])
-    rebound_w = max(
-        watts - min(BUDGET_W, LIMIT_W + RAMP_OUT_W_PER_S * step * STEP_S)
-        for step, watts in enumerate(after)
-    )
+    end_s = start_s + EVENT_S
+    under = (step for step, watts in enumerate(means_w(start_s, end_s, 1)) if watts <= LIMIT_W)
+    met_s = next(under, (EVENT_S - case.window_s) / STEP_S) * STEP_S
+
+    def judge(window_s: float) -> tuple[float, float]:
+        """The share of the time above the limit once it was met, and the rebound."""
+        during = means_w(start_s + met_s + window_s - 1, end_s, window_s)
+        after = means_w(end_s, end_s + AFTER_S + case.window_s, window_s)
+        ramp = (LIMIT_W + RAMP_OUT_W_PER_S * step * STEP_S for step in range(len(after)))
+        above_w = (watts - min(BUDGET_W, most) for watts, most in zip(after, ramp, strict=True))
+        return sum(watts > LIMIT_W for watts in during) / len(during), max(0, *above_w)
+
+    (over, rebound_w), (brief_over, brief_rebound_w) = judge(case.window_s), judge(1)
     analysis = subprocess.check_output([wattgate, "analyze", str(folder / "run"), "--json"])
     (report,) = json.loads(analysis)["events"]
     allowed_s = 0 if case.notice_s else 10 + case.longest_request_s
-    is_met = met * STEP_S <= allowed_s and over <= 0.01 and rebound_w <= 0
+    is_met = met_s <= allowed_s and over <= 0.01 and rebound_w <= 0
     cells = [
         f"{case.window_s:g} s",
         f"{case.notice_s:g} s",
         f"{case.longest_request_s:g} s",
         f"{site.trace.mean_w(start_s - case.notice_s - 10, start_s - case.notice_s):.0f} W",
-        f"{met * STEP_S:.1f} s",
-        f"{100 * over:.1f}%",
+        f"{met_s:.1f} s",
+        f"{100 * over:.1f}% ({100 * brief_over:.1f}%)",
         f"{site.trace.mean_w(start_s, start_s + EVENT_S):.0f} W",
         f"{report['delivered_w']:.0f} W",
-        f"{max(after):.0f} W",
-        f"{max(rebound_w, 0):.0f} W",
+        f"{rebound_w:.0f} W ({brief_rebound_w:.0f} W)",
         "met" if is_met else "MISSED",
     ]
     return f"| {' | '.join(cells)} |", is_met
@@ -189,9 +194,9 @@ def main() -> None:
         results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders, ports))
     print(
         "| Window | Notice | Longest request | Before | Met after | Above it since | Delivered "
-        "| The report says | Peak afterwards | Rebound | Target |"
+        "| The report says | Rebound | Target |"
     )
-    print("|---" * 11 + "|")
+    print("|---" * 10 + "|")
     print("\n".join(row for row, _ in results))
     sys.exit(0 if all(is_met for _, is_met in results) else 1)
 
