@@ -6,6 +6,7 @@ The queue always has a backlog, the ramps are the defaults, and the engine's own
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -73,6 +74,10 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: Any, **__: Any) -> None:
         pass
 
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
     def do_GET(self) -> None:
         self._reply(self.server.events if "skip=0" in self.path else [])
 
@@ -104,12 +109,12 @@ def cut(notice_s: float) -> dict[str, Any]:
     }
 
 
-def drive(wattgate: str, case: Case, site: Site, folder: Path) -> float:
+def drive(wattgate: str, case: Case, site: Site, folder: Path, ports: list[int]) -> float:
     """Returns when the event started."""
     schedule, meter = folder / "schedule.toml", folder / "meter"
     schedule.write_text(f'format = 1\n[openadr]\nurl = "{site.url}"\npoll = "1s"\n')
     os.mkfifo(meter)
-    listen, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
+    listen, admin = (f"127.0.0.1:{port}" for port in ports)
     command = [wattgate, "gate", "--upstream", site.url, "--listen", listen, "--admin", admin]
     command += ["--budget", f"{BUDGET_W:g}W@{case.window_s:g}s", "--schedule", str(schedule)]
     command += ["--sensor", f"cmd:cat {meter},stream,scope=board", "--out", str(folder / "run")]
@@ -135,39 +140,44 @@ def print_power(site: Site, pipe: int) -> None:
     os.write(pipe, f"{site.change_load(0)}\n".encode())
 
 
-def measure(wattgate: str, case: Case, folder: Path) -> tuple[str, bool]:
+def measure(wattgate: str, case: Case, folder: Path, ports: list[int]) -> tuple[str, bool]:
     folder.mkdir(parents=True)
     with Site() as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
-        start_s = drive(wattgate, case, site, folder)
+        start_s = drive(wattgate, case, site, folder, ports)
         site.shutdown()
 
-    def means_w(from_s: float, for_s: float) -> list[float]:
-        ends_s = (from_s + step * STEP_S for step in range(round(for_s / STEP_S)))
-        return [site.trace.mean_w(end_s - 1, end_s) for end_s in ends_s]
+    def means_w(from_s: float, to_s: float, window_s: float) -> list[float]:
+        ends_s = (from_s + step * STEP_S for step in range(round((to_s - from_s) / STEP_S)))
+        return [site.trace.mean_w(end_s - window_s, end_s) for end_s in ends_s]
 
-    during, after = means_w(start_s, EVENT_S), means_w(start_s + EVENT_S, AFTER_S)
-    met = next((step for step, watts in enumerate(during) if watts <= LIMIT_W), len(during) - 1)
-    over = sum(watts > LIMIT_W for watts in during[met:]) / len(during[met:])
-    rebound_w = max(
-        watts - min(BUDGET_W, LIMIT_W + RAMP_OUT_W_PER_S * step * STEP_S)
-        for step, watts in enumerate(after)
-    )
+    end_s = start_s + EVENT_S
+    under = (step for step, watts in enumerate(means_w(start_s, end_s, 1)) if watts <= LIMIT_W)
+    met_s = next(under, (EVENT_S - case.window_s) / STEP_S) * STEP_S
+
+    def judge(window_s: float) -> tuple[float, float]:
+        """The share of the time above the limit once it was met, and the rebound."""
+        during = means_w(start_s + met_s + window_s - 1, end_s, window_s)
+        after = means_w(end_s, end_s + AFTER_S + case.window_s, window_s)
+        ramp = (LIMIT_W + RAMP_OUT_W_PER_S * step * STEP_S for step in range(len(after)))
+        above_w = (watts - min(BUDGET_W, most) for watts, most in zip(after, ramp, strict=True))
+        return sum(watts > LIMIT_W for watts in during) / len(during), max(0, *above_w)
+
+    (over, rebound_w), (brief_over, brief_rebound_w) = judge(case.window_s), judge(1)
     analysis = subprocess.check_output([wattgate, "analyze", str(folder / "run"), "--json"])
     (report,) = json.loads(analysis)["events"]
     allowed_s = 0 if case.notice_s else 10 + case.longest_request_s
-    is_met = met * STEP_S <= allowed_s and over <= 0.01 and rebound_w <= 0
+    is_met = met_s <= allowed_s and over <= 0.01 and rebound_w <= 0
     cells = [
         f"{case.window_s:g} s",
         f"{case.notice_s:g} s",
         f"{case.longest_request_s:g} s",
         f"{site.trace.mean_w(start_s - case.notice_s - 10, start_s - case.notice_s):.0f} W",
-        f"{met * STEP_S:.1f} s",
-        f"{100 * over:.1f}%",
+        f"{met_s:.1f} s",
+        f"{100 * over:.1f}% ({100 * brief_over:.1f}%)",
         f"{site.trace.mean_w(start_s, start_s + EVENT_S):.0f} W",
         f"{report['delivered_w']:.0f} W",
-        f"{max(after):.0f} W",
-        f"{max(rebound_w, 0):.0f} W",
+        f"{rebound_w:.0f} W ({brief_rebound_w:.0f} W)",
         "met" if is_met else "MISSED",
     ]
     return f"| {' | '.join(cells)} |", is_met
@@ -178,14 +188,15 @@ def main() -> None:
     parser.add_argument("--wattgate", default="target/release/wattgate")
     parser.add_argument("--out", type=Path, help="keep the runs' records here")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(CASES)) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(len(CASES)) as pool:
         folders = [(args.out or Path(scratch)) / f"case-{n}" for n in range(len(CASES))]
-        results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders))
+        ports = [free_ports(2) for _ in CASES]
+        results = list(pool.map(measure, [args.wattgate] * len(CASES), CASES, folders, ports))
     print(
         "| Window | Notice | Longest request | Before | Met after | Above it since | Delivered "
-        "| The report says | Peak afterwards | Rebound | Target |"
+        "| The report says | Rebound | Target |"
     )
-    print("|---" * 11 + "|")
+    print("|---" * 10 + "|")
     print("\n".join(row for row, _ in results))
     sys.exit(0 if all(is_met for _, is_met in results) else 1)
 
