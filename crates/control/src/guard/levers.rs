@@ -10,8 +10,9 @@ impl Guard {
         self.cap.cap_w()
     }
 
+    /// At the lowest duty a batch hardly drains, and hardly matters.
     pub(crate) fn has_drained(&self) -> bool {
-        self.probe.has_drained()
+        self.can_pace() || self.probe.has_drained()
     }
 
     pub(crate) fn share_budget(&mut self) {

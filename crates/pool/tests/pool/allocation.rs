@@ -62,7 +62,7 @@ fn priority_comes_before_tokens_per_watt_and_everyone_keeps_a_floor() {
 fn what_a_full_rack_cannot_take_goes_to_the_others() {
     let mut pool = Calm::new(racks(1000.0, 2, 550.0));
     for unit in ["pool/rack-1", "pool/rack-1", "pool/rack-1", "pool/rack-1", "pool/rack-2"] {
-        pool.join(terms(unit), HUNGRY_W);
+        pool.join(terms(unit), HUNGRY_W).tokens_per_j = 0.0;
     }
     pool.run(30.0);
     let grants_w = pool.grants_w();

@@ -37,10 +37,16 @@ impl ScheduleArgs {
         let Some(path) = &self.schedule else { return Ok(()) };
         let control = spec.control.as_ref().context("--schedule lowers a budget; give one")?;
         let config = control.controller.config();
-        let places = outermost(config);
-        let easings = config.budgets.iter().map(|_| Easing::default()).collect();
+        // A pool's grant comes last, and follows only the pool's own schedule.
+        let own = control.granted.map_or(config.budgets.len(), |granted| granted.place);
+        anyhow::ensure!(
+            own > 0,
+            "--schedule lowers this member's own --budget; give one, or give the schedule to `wattgate fleet set`"
+        );
+        let places = outermost(config, own);
+        let easings = (0..own).map(|_| Easing::default()).collect();
         let usual_w = places.iter().map(|place| config.budgets[*place].watts).reduce(f64::min);
-        let minder = Minder::start(path, usual_w.filter(|_| control.granted.is_none()))?;
+        let minder = Minder::start(path, usual_w)?;
         spec.manifest.set("schedule", path.display().to_string());
         let (reporter, provenance) = (Reporter::default(), Provenance::Measured);
         spec.companions.push(Box::new(Demand { minder, places, easings, reporter, provenance }));
@@ -49,14 +55,14 @@ impl ScheduleArgs {
 }
 
 /// The places of the budgets on the widest meter, which is the nearest to what a utility sees.
-fn outermost(config: &Config) -> Vec<usize> {
+fn outermost(config: &Config, count: usize) -> Vec<usize> {
     let width = |place: usize| match config.budget_scopes.get(place).copied().flatten() {
         Some(Scope::Rack) => 2,
         Some(Scope::Node) => 1,
         _ => 0,
     };
-    let widest = (0..config.budgets.len()).map(width).max();
-    (0..config.budgets.len()).filter(|place| Some(width(*place)) == widest).collect()
+    let widest = (0..count).map(width).max();
+    (0..count).filter(|place| Some(width(*place)) == widest).collect()
 }
 
 struct Demand {
