@@ -10,6 +10,15 @@ impl Guard {
         self.cap.cap_w()
     }
 
+    /// At the lowest duty a batch hardly drains, and hardly matters.
+    pub(crate) fn has_drained(&self) -> bool {
+        self.can_pace() || self.probe.has_drained()
+    }
+
+    pub(crate) fn share_budget(&mut self) {
+        self.probe.is_shared = true;
+    }
+
     /// With no readings to steer by, the firmware alone holds the budget.
     pub(super) fn cap_at_the_budget(&mut self) {
         let aim_w = self.known.config.lowest_budget_w() - self.margin_w();
@@ -37,6 +46,7 @@ impl Guard {
             is_slack: by_model.max(self.known.latest_w)
                 < 0.95 * self.known.forecast().lowest_aim_w(),
             in_flight: load.in_flight,
+            admitted_sequences: load.admitted_sequences,
             is_waiting: load.queued > 0,
             limit: self.last.limit,
             duty: self.last.duty,
@@ -50,7 +60,7 @@ impl Guard {
 
     /// Lifts the model's ceilings where another lever does the work, or a trial is under way.
     pub(super) fn choose_levers(&mut self) {
-        let reason = self.cap.follow(self.known.forecast().rooms);
+        let reason = self.cap.follow(&self.known.forecast());
         let own = self.ceilings;
         let fixed = |limit, duty, reason| Ceilings {
             by_power: limit,
