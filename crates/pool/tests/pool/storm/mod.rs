@@ -101,7 +101,7 @@ pub fn history(seed: u64, broken: Option<Break>) -> Result<Tally, String> {
     // A late report can bring a removed member back, and its floor may no longer fit.
     let can_be_met = storm.store.reserved_w() <= storm.store.spec.budget_w();
     if broken.is_none() && can_be_met && storm.allowed_w > storm.store.spec.budget_w() {
-        return Err(format!("seed {seed}: a cut was never met"));
+        return Err(format!("seed {seed}: a cut was never met, in {:?}", storm.store.view()));
     }
     storm.tally.full = storm.loads().iter().any(|(may_w, most_w)| *may_w > 0.9 * most_w).into();
     Ok(storm.tally)
