@@ -98,8 +98,8 @@ pub fn history(seed: u64, broken: Option<Break>) -> Result<Tally, String> {
         storm.step();
         storm.check().map_err(|why| format!("seed {seed}, at {} s: {why}", storm.now_s))?;
     }
-    // A late report can bring a removed member back, and its floor may no longer fit.
-    let can_be_met = storm.store.reserved_w() <= storm.store.spec.budget_w();
+    // With nobody alive there is no steward to book it.
+    let can_be_met = storm.machines.iter().any(|it| it.condition == Condition::Running);
     if broken.is_none() && can_be_met && storm.allowed_w > storm.store.spec.budget_w() {
         return Err(format!("seed {seed}: a cut was never met, in {:?}", storm.store.view()));
     }

@@ -35,17 +35,13 @@ impl Store {
         self.seats().map(|seat| seat.held_w).sum()
     }
 
-    pub fn reserved_w(&self) -> f64 {
-        self.seats().map(|seat| seat.reserve_w).sum()
-    }
-
     fn open_epoch(&mut self) {
         self.revision += 1;
         self.epoch = self.revision;
     }
 
     pub fn set_budget(&mut self, budget_w: f64) -> bool {
-        let fits = self.reserved_w() <= budget_w;
+        let fits = self.seats().map(|seat| seat.reserve_w).sum::<f64>() <= budget_w;
         if fits {
             self.spec.levels[0].limit_w = Some(budget_w);
             self.open_epoch();
