@@ -98,8 +98,10 @@ pub fn history(seed: u64, broken: Option<Break>) -> Result<Tally, String> {
         storm.step();
         storm.check().map_err(|why| format!("seed {seed}, at {} s: {why}", storm.now_s))?;
     }
-    if broken.is_none() && storm.allowed_w > storm.store.spec.budget_w() {
-        return Err(format!("seed {seed}: a cut was never met"));
+    // With nobody alive there is no steward to book it.
+    let can_be_met = storm.machines.iter().any(|it| it.condition == Condition::Running);
+    if broken.is_none() && can_be_met && storm.allowed_w > storm.store.spec.budget_w() {
+        return Err(format!("seed {seed}: a cut was never met, in {:?}", storm.store.view()));
     }
     storm.tally.full = storm.loads().iter().any(|(may_w, most_w)| *may_w > 0.9 * most_w).into();
     Ok(storm.tally)
