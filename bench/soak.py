@@ -30,6 +30,7 @@ DAY_S = 86_400
 DEADLINE_S = 90
 CLOCK_STEPS_S = (3600, -5, -2 * DAY_S, 400 * DAY_S)
 MOST_GROWTH_MB = 2.0
+RECORD_STREAMS = 3
 HELD = ("in_flight", "queued", "queued_requests", "queued_bytes", "connections")
 
 
@@ -134,8 +135,14 @@ class Findings:
 
 def held(proxy: Gate) -> dict[str, int]:
     """Slots, memory for bodies, and what the system has given the gate."""
+    files = in_record = 0
+    for descriptor in Path(f"/proc/{proxy.process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            in_record += descriptor.readlink().suffix == ".jsonl"
+            files += 1
+    # Each stream of the record opens its file only at its first row.
+    files -= min(in_record, RECORD_STREAMS)
     status = proxy.status()
-    files = sum(1 for _ in Path(f"/proc/{proxy.process.pid}/fd").iterdir())
     threads = sum(1 for _ in Path(f"/proc/{proxy.process.pid}/task").iterdir())
     return {name: status[name] for name in HELD} | {"files": files, "threads": threads}
 
