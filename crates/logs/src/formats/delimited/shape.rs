@@ -128,7 +128,7 @@ impl Shape {
         }
         // A short row is whole up to its last delimiter.
         row.iter().skip(self.width).all(<[u8]>::is_empty)
-            && cells.len() > self.width.min(self.last_needed + 2) - 1
+            && (1..=cells.len()).contains(&self.width.min(self.last_needed + 2))
     }
 }
 
