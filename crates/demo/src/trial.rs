@@ -20,6 +20,8 @@ use crate::plant::Plant;
 use crate::{routes, sensor};
 
 const GLANCE: Duration = Duration::from_millis(4);
+/// A longer wait between two glances means that the machine kept the server from its turn.
+const STALL_S: f64 = 0.025;
 const LEAVING: Duration = Duration::from_millis(200);
 const LISTEN_BACKLOG: u32 = 4096;
 const MOST_TRACE_POINTS: f64 = 2000.0;
@@ -83,6 +85,8 @@ pub struct Findings {
     pub gate: Summary,
     /// Someone changed the gate while it ran.
     pub was_steered: bool,
+    /// The share of the run that the server spent in stalls, waiting for a CPU.
+    pub late_share: f64,
 }
 
 impl Trial {
@@ -128,7 +132,7 @@ impl Trial {
         }
 
         let mut clients = JoinSet::new();
-        let (outcome, replies, trace) =
+        let (outcome, replies, trace, late_share) =
             runtime.block_on(self.drive(scenario, &plant, gate.address(), &mut clients));
         let summary = session.stop();
         // The clients leave first, or the gate would report that its server broke off.
@@ -137,7 +141,7 @@ impl Trial {
             tokio::time::sleep(LEAVING).await;
         });
         let was_steered = gate.dashboard().change_count() > 0;
-        Ok(Findings { outcome, replies, trace, gate: summary, was_steered })
+        Ok(Findings { outcome, replies, trace, gate: summary, was_steered, late_share })
     }
 
     async fn drive(
@@ -146,12 +150,13 @@ impl Trial {
         plant: &Plant,
         gate: SocketAddr,
         clients: &mut JoinSet<bool>,
-    ) -> (Outcome, Replies, Vec<TracePoint>) {
+    ) -> (Outcome, Replies, Vec<TracePoint>, f64) {
         let Setup { config, seed, warm_up_s, .. } = &self.setup;
         let client = GateClient::new(gate);
         let mut traffic = Traffic::new(&scenario.traffic, *seed);
         let mut score = Score::new(&config.budgets, config.max_violations, *warm_up_s);
         let (mut replies, mut trace) = (Replies::default(), Vec::new());
+        let (mut glanced_s, mut late_s) = (None::<f64>, 0.0);
         loop {
             tokio::time::sleep(GLANCE).await;
             while let Some(answer) = clients.try_join_next() {
@@ -165,6 +170,8 @@ impl Trial {
             let mut state = plant.now();
             score.sample(&state.server, state.is_busy());
             let at_s = state.server.now_s();
+            let gap_s = glanced_s.replace(at_s).map(|last_s| at_s - last_s);
+            late_s += gap_s.filter(|gap_s| *gap_s > STALL_S).unwrap_or(0.0);
             if let Some(mean_w) = config
                 .budgets
                 .first()
@@ -173,7 +180,7 @@ impl Trial {
                 extend_trace(&mut trace, at_s, mean_w, scenario.duration_s / MOST_TRACE_POINTS);
             }
             if at_s >= scenario.duration_s {
-                return (score.outcome(), replies, trace);
+                return (score.outcome(), replies, trace, late_s / at_s);
             }
             for request in traffic.due(&mut state.server) {
                 let client = client.clone();

@@ -17,6 +17,9 @@ pub const BEST_FIXED: &str = "best fixed limit";
 pub const ADMISSION: &str = "admission";
 pub const PACING: &str = "pacing";
 
+/// With more of a run in stalls, they alone can use up a budget's allowed violations.
+const MOST_LATE_SHARE: f64 = 0.01;
+
 const METHOD: [&str; 4] = [
     "The gates, their controllers and the HTTP traffic are real; the GPU is simulated, and its own meter is the judge.",
     "Static safe is the best fixed limit that never passed the budget in a longer simulation. The best fixed limit may pass it 1% of the time, and is chosen in hindsight on a simulation of this very run. Neither has a guard.",
@@ -30,6 +33,7 @@ struct DemoArm {
     arm: Arm,
     whole_replies: u64,
     damaged_replies: u64,
+    late_share: f64,
     #[serde(skip)]
     trace: Vec<TracePoint>,
 }
@@ -43,6 +47,7 @@ pub struct Demo {
     budgets: Vec<Budget>,
     duration_s: f64,
     warm_up_s: f64,
+    kept_real_time: bool,
     arms: Vec<DemoArm>,
     warnings: Vec<String>,
     out: String,
@@ -57,7 +62,8 @@ impl Demo {
         out: &Path,
     ) -> Self {
         let (mut arms, mut warnings) = (Vec::new(), Vec::new());
-        for ((name, trial), Findings { outcome, replies, trace, gate, was_steered }) in trials {
+        for ((name, trial), findings) in trials {
+            let Findings { outcome, replies, trace, gate, was_steered, late_share } = findings;
             let troubles = gate
                 .alarms
                 .iter()
@@ -84,8 +90,17 @@ impl Demo {
                 arm,
                 whole_replies: replies.whole,
                 damaged_replies: replies.damaged,
+                late_share,
                 trace,
             });
+        }
+        let late_share = arms.iter().map(|arm| arm.late_share).fold(0.0, f64::max);
+        let kept_real_time = late_share <= MOST_LATE_SHARE;
+        if !kept_real_time {
+            warnings.push(format!(
+                "This machine was too busy to keep real time: a simulated server ran late for {} of the run (measured). The gates wait for the same CPUs, so an arm may miss the budget for that reason alone. Try again on a quieter machine, or use `wattgate simulate`, which needs no real time.",
+                format::percent(late_share)
+            ));
         }
         Self {
             scenario: name,
@@ -95,6 +110,7 @@ impl Demo {
             budgets: setup.config.budgets.clone(),
             duration_s: scenario.duration_s,
             warm_up_s: setup.warm_up_s,
+            kept_real_time,
             arms,
             warnings,
             out: out.display().to_string(),
