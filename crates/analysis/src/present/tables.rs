@@ -300,12 +300,39 @@ fn budget_move(change: &Change) -> Option<String> {
     Some(format!("{budget} ({why}){steps}"))
 }
 
+/// A steered budget is recorded as it is asked for, and on the same tick as it comes into force.
+fn is_echo(change: &Change, earlier: &[Change]) -> bool {
+    let mut same_tick = earlier.iter().rev().take_while(|it| it.t_s == change.t_s);
+    change.name == "budget"
+        && change.value["cause"] == "set"
+        && same_tick.any(|it| it.name == "budget_set" && it.value["place"] == change.value["place"])
+}
+
+/// What was changed, and to what.
+fn setting_and_value(change: &Change) -> (&str, String) {
+    let (name, value) = (change.name.as_str(), &change.value);
+    match (name, value["by"].as_str(), value[name].as_bool()) {
+        ("setting", Some(by), _) => {
+            (value["key"].as_str().unwrap_or(name), format!("{} ({by})", in_words(&value["value"])))
+        }
+        (_, Some(by), Some(is_on)) => {
+            (name, format!("{} ({by})", if is_on { "on" } else { "off" }))
+        }
+        _ => (
+            if name == "budget_set" { "budget" } else { name },
+            budget_move(change).unwrap_or_else(|| in_words(value)),
+        ),
+    }
+}
+
 pub(super) fn changes(analysis: &Analysis) -> Section {
-    let changes = analysis.run.as_ref().map_or(&[][..], |run| &run.changes);
+    let all = analysis.run.as_ref().map_or(&[][..], |run| &run.changes);
+    let told = all.iter().enumerate().filter(|(at, change)| !is_echo(change, &all[..*at]));
+    let changes: Vec<&Change> = told.map(|(_, change)| change).collect();
     let mut table = Table::new(["At", "Setting", "New value"]);
     for change in changes.iter().take(MOST_CHANGES) {
-        let value = shortened(budget_move(change).unwrap_or_else(|| in_words(&change.value)));
-        table.row([duration(change.t_s), change.name.clone(), value]);
+        let (setting, value) = setting_and_value(change);
+        table.row([duration(change.t_s), setting.to_owned(), shortened(value)]);
     }
     let section = Section::new("Changes during the run").table(table);
     let left_out = analysis.run.as_ref().map_or(0, |run| run.changes_left_out);

@@ -35,6 +35,8 @@ fn a_violation_share_above_the_limit_fails_and_still_leaves_the_report() {
     assert!(dir.join("page.html").is_file());
     judged(dir, &format!("{args} --fail-violations 6%"), "pass");
     judged(dir, &format!("{args} --fail-violations 6% --fail-unless-held"), "fail");
+    let why = judged(dir, "log.csv --budget 590W@10s --fail-unless-held", "fail").to_string();
+    assert!(why.contains("violation share") && !why.contains("overshoot"), "{why}");
     judged(dir, "log.csv --budget 700W@10s --fail-violations 0% --fail-unless-held", "pass");
     assert!(wattgate(dir, &format!("analyze {args}")).status.success());
 }

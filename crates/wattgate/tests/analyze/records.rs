@@ -177,6 +177,23 @@ fn budget_change(place: u32, watts: f64, window_s: f64, cause: &str) -> EventKin
 }
 
 #[test]
+fn a_steered_budget_is_listed_once_and_its_check_says_that_it_changed() {
+    let dir = tempfile::tempdir().unwrap();
+    let recorder = record(dir.path(), 0, 20, 100.0);
+    let value = serde_json::json!({ "place": 0, "watts": 450.0, "window_s": 1.0, "by": "cron" });
+    recorder.event(5.0, EventKind::Change { name: "budget_set".into(), value });
+    recorder.event(5.0, budget_change(0, 450.0, 1.0, "set"));
+    let value = serde_json::json!({ "key": "max-queue", "value": "9", "by": "reload" });
+    recorder.event(6.0, EventKind::Change { name: "setting".into(), value });
+    end(recorder, 20.0, 3000);
+    let output = wattgate(dir.path(), "analyze . --fail-violations 1%");
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(text.contains("450W@1s (cron)") && !text.contains("(set)"), "{text}");
+    assert!(text.contains("max-queue") && text.contains("9 (reload)"), "{text}");
+    assert!(text.contains("FAIL: 300W@1s as changed during the run (simulated)"), "{text}");
+}
+
+#[test]
 fn a_pool_s_grants_are_all_judged_and_take_one_row() {
     let dir = tempfile::tempdir().unwrap();
     let recorder = record(dir.path(), 0, 100, 100.0);

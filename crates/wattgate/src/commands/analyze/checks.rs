@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use wattgate_analysis::{Analysis, BudgetStats};
+use wattgate_control::Budget;
 use wattgate_control::units::parse_share;
-use wattgate_report::format::{change, joules, percent};
+use wattgate_report::format::{change, duration, joules, percent};
 
 use super::work::Work;
 
@@ -118,7 +119,9 @@ fn each_budget(
         for stats in &meter.budgets {
             let no_window = || Check::unobservable(name, None, "too few whole windows".into());
             let mut check = judge(stats).unwrap_or_else(no_window);
-            check.message = format!("{} ({}): {}", stats.budget(), meter.provenance, check.message);
+            let moved = if stats.changes.is_empty() { "" } else { " as changed during the run" };
+            check.message =
+                format!("{}{moved} ({}): {}", stats.budget(), meter.provenance, check.message);
             let covered = stats.checked_share.unwrap_or(0.0);
             checks.push(check.unless(match () {
                 () if !stats.resolved => Some("the readings are too slow for that window".into()),
@@ -142,9 +145,30 @@ fn violations(stats: &BudgetStats, limit: f64) -> Option<Check> {
 }
 
 fn held(stats: &BudgetStats) -> Option<Check> {
-    let (verdict, message) =
-        if stats.holding? { (Verdict::Pass, "held") } else { (Verdict::Fail, "not held") };
-    Some(Check { name: "held", value: None, limit: None, verdict, message: message.into() })
+    let (verdict, message) = match stats.holding? {
+        true => (Verdict::Pass, "held".into()),
+        false => (Verdict::Fail, format!("not held: {}", broken_rules(stats).join("; "))),
+    };
+    Some(Check { name: "held", value: None, limit: None, verdict, message })
+}
+
+fn broken_rules(stats: &BudgetStats) -> Vec<String> {
+    let broken = |what: &str, found: Option<f64>, most: f64, show: fn(f64) -> String| {
+        let found = found.filter(|found| *found > most)?;
+        Some(format!("{what} is {}, and {} is allowed", show(found), show(most)))
+    };
+    let (share, longest_s) = (stats.worst_violation_share, stats.budget().longest_episode_s());
+    let rules = [
+        broken(
+            "its violation share in the worst ten busy minutes",
+            share,
+            stats.max_violations,
+            percent,
+        ),
+        broken("its longest episode", stats.longest_episode_s, longest_s, duration),
+        broken("its overshoot", stats.overshoot, Budget::WORST_OVERSHOOT, percent),
+    ];
+    rules.into_iter().flatten().collect()
 }
 
 fn energy_rise(run: &Work, baseline: &Work, limit: f64, same_work: bool) -> Result<Check, String> {
