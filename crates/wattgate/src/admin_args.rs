@@ -58,6 +58,12 @@ impl RemoteArgs {
     pub fn open(&self) -> anyhow::Result<Remote> {
         let port = self.admin.trim_start_matches(':').parse::<u16>();
         let mut text = port.map_or_else(|_| self.admin.clone(), |port| format!("127.0.0.1:{port}"));
+        // A gate that listens on every address is called on loopback.
+        match text.parse::<SocketAddr>().ok().filter(|address| address.ip().is_unspecified()) {
+            Some(SocketAddr::V4(any)) => text = format!("127.0.0.1:{}", any.port()),
+            Some(SocketAddr::V6(any)) => text = format!("[::1]:{}", any.port()),
+            None => {}
+        }
         let url = Url::parse(&text).context("cannot use --admin")?;
         let mut token = self.token.read()?;
         if token.is_none()

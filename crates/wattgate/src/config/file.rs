@@ -15,6 +15,8 @@ use crate::scenario_arg::read_text;
 const VERSION: &str = "1";
 const MOST_PROBLEMS: usize = 20;
 const MOST_VALUES: usize = 4096;
+/// The keys of `[gate]` by which `status` and `steer` reach that gate.
+const TO_REACH_GATE: [&str; 2] = ["admin", "admin-token-file"];
 
 #[derive(Debug)]
 pub struct Entry {
@@ -69,10 +71,14 @@ impl File {
         self.tables.contains_key(command)
     }
 
-    /// The command's table, and what the tables around it add.
+    /// The command's table, and what the tables around it, or the gate that it calls, add.
     pub fn entries(&self, command: &[String]) -> Vec<&Entry> {
         let around = (0..=command.len()).filter_map(|depth| self.tables.get(&command[..depth]));
-        let by_key: BTreeMap<_, _> = around.flatten().map(|entry| (&entry.key, entry)).collect();
+        let calls_gate = matches!(command, [name] if name == "status" || name == "steer");
+        let gate = self.tables.get(&["gate".to_owned()][..]).filter(|_| calls_gate);
+        let lent = gate.into_iter().flatten().filter(|it| TO_REACH_GATE.contains(&it.key.as_str()));
+        let by_key: BTreeMap<_, _> =
+            lent.chain(around.flatten()).map(|entry| (&entry.key, entry)).collect();
         by_key.into_values().collect()
     }
 

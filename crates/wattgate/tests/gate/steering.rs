@@ -186,3 +186,24 @@ fn with_json_logs_every_line_on_stderr_is_an_object() {
     gate.stop();
     assert!(messages(&gate.stderr()).contains("draining"));
 }
+
+#[test]
+fn status_and_steer_take_the_address_and_token_from_the_gates_table() {
+    let (gpu, engine) = (FakeNvml::new("watts=100"), MockEngine::start(Kind::Vllm));
+    let (token, file) = (gpu.dir().join("token"), gpu.dir().join("g.toml"));
+    fs::write(&token, "a-token-that-is-long-enough-0123456789").unwrap();
+    let flags = format!("--budget 1kW --admin-token-file {}", token.display());
+    let gate = GateProcess::start(&gpu, &engine.server.url(), &flags);
+    let with = |tables: String, words: &str| {
+        fs::write(&file, format!("[gate]\nadmin-token-file = 'token'\n{tables}")).unwrap();
+        gpu.wattgate().args(words.split(' ')).arg("--config").arg(&file).output().unwrap()
+    };
+    // First, since it calls nobody: were the table ignored, the rest would call the default port.
+    assert!(printed(with(String::new(), "steer --print-token")).starts_with("a-token"));
+    let (admin, (_held, dead)) = (gate.admin, dead_address());
+    let everywhere = format!("admin = '0.0.0.0:{}'", admin.port());
+    assert!(printed(with(everywhere, "status")).contains(&engine.server.url()));
+    printed(with(format!("admin = '{admin}'"), "steer --budget 900W"));
+    assert_eq!(gate.status()["budgets"][0]["watts"], 900.0);
+    printed(with(format!("admin = '{dead}'\n[steer]\nadmin = '{admin}'"), "steer --pin"));
+}
