@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         while let Some(command) = left.pop() {
             let (name, roff) = page(command)?;
             explain::replace(&folder.join(name), |file| Ok(file.write_all(&roff)?))?;
-            left.extend(command.get_subcommands().filter(|inner| !inner.is_hide_set()));
+            left.extend(command.get_subcommands());
         }
     } else {
         let command = args.names.iter().try_fold(&root, |outer, name| outer.find_subcommand(name));

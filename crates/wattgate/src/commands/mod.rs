@@ -75,9 +75,8 @@ pub enum Command {
     Completions(completions::Args),
     /// Print or install the manual pages
     Man(man::Args),
-    /// Resume whatever a dead wattgate left paused
-    #[command(hide = true)]
-    Watchdog,
+    /// Resume whatever a dead wattgate left paused, and put back its caps
+    Watchdog(watchdog::Args),
 }
 
 impl Command {
@@ -105,7 +104,7 @@ impl Command {
             Self::Config(args) => config::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Man(args) => man::run(&args),
-            Self::Watchdog => watchdog::run(),
+            Self::Watchdog(args) => watchdog::run(args),
         }
     }
 

@@ -8,15 +8,19 @@ use wattgate_host::{EngineCalls, ResumeCall};
 
 use crate::output::Output;
 
-pub fn run() -> anyhow::Result<ExitCode> {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let engine = EngineCalls { resume: &resume_engine, pause: &pause_engine };
     let served =
         wattgate_firmware::serve_as_keeper().or_else(|| wattgate_host::serve_as_helper(engine));
     match served {
         Some(served) => Ok(served.map(|()| ExitCode::SUCCESS)?),
-        None => {
-            super::cap::restore(&Options::default(), Output { json: false }, &[Outcome::Failed])
-        }
+        None => super::cap::restore(&Options::default(), args.output, &[Outcome::Failed]),
     }
 }
 

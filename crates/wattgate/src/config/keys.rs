@@ -6,7 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 const WITHOUT_TABLE: [&str; 4] = ["help", "config", "completions", "man"];
 
 pub fn tables(command: &Command) -> impl Iterator<Item = &Command> {
-    let has_table = |it: &&Command| !it.is_hide_set() && !WITHOUT_TABLE.contains(&it.get_name());
+    let has_table = |it: &&Command| !WITHOUT_TABLE.contains(&it.get_name());
     command.get_subcommands().filter(has_table)
 }
 
