@@ -105,7 +105,10 @@ class Session:
         _open.add(self)
 
     def status(self) -> dict[str, Any]:
-        """What `/status` serves. Ranks other than 0 get it a tick later."""
+        """The controller's part of `/status`, without a gate's own counters.
+
+        Ranks other than 0 get it a tick later.
+        """
         if rank := self._rank:
             self._last_status = json.loads(rank.status()) or {}
         return self._last_status

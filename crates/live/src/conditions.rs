@@ -97,10 +97,11 @@ pub(crate) fn control(state: State, standings: &[Standing], config: &Config) -> 
         State::Unattainable => {
             let worst = standings.iter().max_by(|a, b| excess(a).total_cmp(&excess(b)));
             let budget = budget_of(worst?);
-            let draw = worst.and_then(|standing| standing.mean_w);
+            // The state outlasts the load, and this message is repeated at exit.
+            let draw = worst.and_then(|it| it.mean_w.filter(|mean_w| *mean_w > it.watts));
             format!(
                 "BUDGET UNATTAINABLE: even the lowest setting draws more than {budget}{}. Still serving, with each lever that moves power at its floor; raise the budget or lower the floor{shadow}",
-                draw.map(|watts| format!(" (now {watts:.1} W)")).unwrap_or_default()
+                draw.map(|watts| format!(" (seen at {watts:.1} W)")).unwrap_or_default()
             )
         }
         State::NotHolding => {

@@ -69,7 +69,19 @@ pub(super) async fn carry_out(
             sleep(GLANCE).await;
         }
     });
-    Ok((changes, applied.await.is_ok()))
+    let applied = applied.await.is_ok();
+    // A schedule sets its ceiling from the budget of the tick before.
+    let Status { uptime_s, more, .. } = monitor.status();
+    if applied && matches!(steers[..], [Steer::Budget { .. }, ..]) && more.contains_key("schedule")
+    {
+        let next_tick = async {
+            while monitor.status().uptime_s <= uptime_s {
+                sleep(GLANCE).await;
+            }
+        };
+        let _ = timeout(APPLY_DEADLINE, next_tick).await;
+    }
+    Ok((changes, applied))
 }
 
 async fn read(body: Incoming) -> Result<Wish, Refusal> {

@@ -82,6 +82,10 @@ impl fmt::Display for Status {
                 .figure("Queued", number("queued"), "")
                 .figure("Duty", percent(&now["duty"]), "");
         }
+        let serving = match items(&now["replicas"]).count() {
+            0 | 1 => text(&now["upstream"]),
+            replicas => format!("{replicas} replicas"),
+        };
         let report = report
             .figure(
                 "Tokens a second",
@@ -89,7 +93,7 @@ impl fmt::Display for Status {
                 format!("{} so far", number("tokens")),
             )
             .figure("Joules per token", number("joules_per_token"), provenance)
-            .figure("Up for", duration(&now["uptime_s"]), text(&now["upstream"]));
+            .figure("Up for", duration(&now["uptime_s"]), serving);
         let events = now.get("events").unwrap_or(&now["fleet"]["events"]);
         report
             .section(table("Devices", items(&now["devices"]), DEVICE))
