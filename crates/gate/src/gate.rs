@@ -218,6 +218,11 @@ impl Gate {
         self.draining.send_replace(true);
     }
 
+    /// The open ones, which a drain waits for too.
+    pub fn websockets(&self) -> u64 {
+        self.proxy.tunnels()
+    }
+
     pub fn is_drained(&self) -> bool {
         *self.draining.borrow()
             && self.accepting.load(SeqCst) == 0

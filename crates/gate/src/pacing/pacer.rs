@@ -185,7 +185,7 @@ impl Shared {
             .last_wait_for_idle
             .lock()
             .is_none_or(|last| last.elapsed() > BETWEEN_WAITS_FOR_IDLE);
-        while self.in_flight() > 0 || self.proxy.has_tunnels() {
+        while self.in_flight() > 0 || self.proxy.tunnels() > 0 {
             if self.turns.held_by_trainer() {
                 return Err(PauseError::HeldByTrainer);
             }
@@ -193,7 +193,7 @@ impl Shared {
             if self.proxy.admission.is_open() {
                 return Err(PauseError::Unavailable(NEEDS_IDLE.into()));
             }
-            if !may_wait || self.proxy.has_tunnels() || began.elapsed() > LONGEST_WAIT_FOR_IDLE {
+            if !may_wait || self.proxy.tunnels() > 0 || began.elapsed() > LONGEST_WAIT_FOR_IDLE {
                 if began.elapsed() > LONGEST_WAIT_FOR_IDLE {
                     *self.last_wait_for_idle.lock() = Some(began);
                 }

@@ -14,7 +14,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
 
@@ -79,8 +79,8 @@ impl Proxy {
         self.connections.load(SeqCst) >= self.most_connections && !self.turns.held_by_trainer()
     }
 
-    pub(crate) fn has_tunnels(&self) -> bool {
-        self.tunnels.load(SeqCst) > 0
+    pub(crate) fn tunnels(&self) -> u64 {
+        self.tunnels.load(SeqCst)
     }
 
     /// A request that `came_late`, after the drain began, is served only if it is a trainer's.
@@ -253,7 +253,7 @@ impl Proxy {
         headers::remove_hop_by_hop(&mut head.headers);
         // A redirect to the upstream's own address would lead the client around the gate.
         if let Some(location) = head.headers.get(LOCATION).and_then(|value| value.to_str().ok())
-            && let Some(Ok(path)) = self.upstream.url.relative(location).map(HeaderValue::from_str)
+            && let Some(path) = self.upstream.url.relative(location)
         {
             head.headers.insert(LOCATION, path);
         }

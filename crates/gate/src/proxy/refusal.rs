@@ -20,17 +20,19 @@ pub(super) enum Refusal {
     BadTarget,
     #[error("{0}")]
     BadHead(WireError),
-    #[error(
-        "the request's headers are over {0} bytes or 100 fields; send fewer or raise --max-header"
-    )]
+    #[error("the request's headers are over {0} bytes; send less or raise --max-header")]
     HeadTooLarge(u64),
+    #[error("{}; send fewer, since no flag raises that limit", WireError::TooManyFields)]
+    TooManyFields,
+    #[error("the request's headers came too slowly; see --client-timeout and --min-client-rate")]
+    HeadStalled,
     #[error("the request's body broke off: {0}")]
     BadBody(WireError),
     #[error(
         "the engine's development routes are closed; start the gate with --trainer-routes to open them"
     )]
     Forbidden,
-    #[error("the request came too slowly; see --client-timeout and --min-client-rate")]
+    #[error("the request's body came too slowly; see --client-timeout and --min-client-rate")]
     Stalled,
     #[error("the request's body is over {0} bytes; send less at once or raise --max-body")]
     TooLarge(u64),
@@ -72,7 +74,8 @@ impl From<UpstreamError> for Refusal {
 impl Refusal {
     pub(super) fn of_head(error: WireError, config: &GateConfig) -> Self {
         match error {
-            WireError::Slow => Self::Stalled,
+            WireError::Slow => Self::HeadStalled,
+            WireError::TooManyFields => Self::TooManyFields,
             WireError::HeadTooLarge => Self::HeadTooLarge(config.max_header_bytes),
             error => Self::BadHead(error),
         }
@@ -85,8 +88,10 @@ impl Refusal {
     pub(super) fn count(&self, counters: &Counters) {
         match self {
             Self::Forbidden => counters.refused_forbidden.add(1),
-            Self::TooLarge(_) | Self::HeadTooLarge(_) => counters.refused_too_large.add(1),
-            Self::Stalled => counters.slow_client(),
+            Self::TooLarge(_) | Self::HeadTooLarge(_) | Self::TooManyFields => {
+                counters.refused_too_large.add(1)
+            }
+            Self::Stalled | Self::HeadStalled => counters.slow_client(),
             Self::QueueFull => counters.refused_queue_full.add(1),
             Self::InTheWay(_) | Self::Upstream(_) | Self::UnfitPart => {
                 counters.upstream_error(self)
@@ -109,13 +114,14 @@ impl Refusal {
         let (status, code) = match self {
             Self::BadTarget => (StatusCode::BAD_REQUEST, "bad_target"),
             Self::BadHead(_) => (StatusCode::BAD_REQUEST, "bad_request"),
-            Self::HeadTooLarge(_) => {
+            Self::HeadTooLarge(_) | Self::TooManyFields => {
                 (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large")
             }
             Self::BadBody(_) => (StatusCode::BAD_REQUEST, "bad_body"),
             Self::BadPriority => (StatusCode::BAD_REQUEST, "bad_priority"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "route_closed"),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, "body_stalled"),
+            Self::HeadStalled => (StatusCode::REQUEST_TIMEOUT, "headers_stalled"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
             Self::QueueFull => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),

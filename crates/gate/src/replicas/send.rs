@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, LOCATION, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, Either};
 use thiserror::Error;
@@ -182,10 +182,9 @@ impl Replicas {
             UpstreamError::Silent(_) => {}
             _ => self.found_unreachable(place, error),
         })?;
-        let (headers, origin) = (reply.headers_mut(), replica.config.upstream.origin());
-        let location = headers.get(LOCATION).and_then(|it| it.to_str().ok()?.strip_prefix(origin));
-        let path = location.filter(|path| path.starts_with('/') && !path.starts_with("//"));
-        if let Some(Ok(path)) = path.map(HeaderValue::from_str) {
+        let headers = reply.headers_mut();
+        let location = headers.get(LOCATION).and_then(|it| it.to_str().ok());
+        if let Some(path) = location.and_then(|it| replica.config.upstream.without_origin(it)) {
             headers.insert(LOCATION, path);
         }
         headers.insert(REPLICA_HEADER, place.into());

@@ -89,11 +89,28 @@ impl UpstreamUrl {
     }
 
     /// The gate's path for a redirect that points at the upstream itself.
-    pub(crate) fn relative<'a>(&self, location: &'a str) -> Option<&'a str> {
-        let path = location.strip_prefix(&self.origin).unwrap_or(location);
-        let path = path.strip_prefix(self.root_path())?;
-        (path.starts_with('/') && !path.starts_with("//")).then_some(path)
+    pub(crate) fn relative(&self, location: &str) -> Option<HeaderValue> {
+        let is_path = location.starts_with('/') && !location.starts_with("//");
+        let rest = location.strip_prefix(&self.origin).or(is_path.then_some(location))?;
+        as_path(rest.strip_prefix(self.root_path())?)
     }
+
+    /// As [`relative`](Self::relative), with the base path left in.
+    pub(crate) fn without_origin(&self, location: &str) -> Option<HeaderValue> {
+        as_path(location.strip_prefix(&self.origin)?)
+    }
+}
+
+/// What is left of a URL, as a redirect that stays on the host that was asked.
+fn as_path(rest: &str) -> Option<HeaderValue> {
+    let opening = match rest.as_bytes() {
+        [] | [b'?' | b'#', ..] => "/",
+        // Clients would take what follows for another host.
+        [b'/', b'/' | b'\\' | b'\t', ..] => "/.",
+        [b'/', ..] => "",
+        _ => return None,
+    };
+    format!("{opening}{rest}").parse().ok()
 }
 
 impl FromStr for UpstreamUrl {
@@ -178,6 +195,24 @@ mod tests {
             assert!(text.parse::<UpstreamUrl>().is_err(), "{text}");
         }
         assert_eq!(url("localhost:8000").identity(), url("http://127.0.0.1:8000/v1").identity());
+    }
+
+    #[test]
+    fn only_a_redirect_to_the_upstream_becomes_a_path_and_never_names_another_host() {
+        for (upstream, location, path) in [
+            ("http://a:1", "http://a:1", Some("/")),
+            ("http://a:1", "http://a:1?x=1", Some("/?x=1")),
+            ("http://a:1", "http://a:1//b/c", Some("/.//b/c")),
+            ("http://a:1/b", "http://a:1/b#c", Some("/#c")),
+            ("http://a:1/b", "/b/c", Some("/c")),
+            ("http://a:1/b", "/bc", None),
+            ("http://a:1", "http://a:12/b", None),
+            ("http://a:1", "//b/c", None),
+            ("http://a:1", "?x=1", None),
+        ] {
+            let found = url(upstream).relative(location);
+            assert_eq!(found, path.map(HeaderValue::from_static), "{location}");
+        }
     }
 
     #[test]

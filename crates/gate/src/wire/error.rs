@@ -4,6 +4,8 @@ use std::io;
 
 use thiserror::Error;
 
+use super::head::MOST_FIELDS;
+
 #[derive(Debug, Error)]
 pub(crate) enum WireError {
     #[error("the connection was closed")]
@@ -12,8 +14,16 @@ pub(crate) enum WireError {
     Io(#[from] io::Error),
     #[error("{0} is not valid HTTP/1.1")]
     Malformed(&'static str),
-    #[error("the headers are too long, or too many")]
+    #[error("the headers are too long")]
     HeadTooLarge,
+    #[error("there are more than {MOST_FIELDS} header fields")]
+    TooManyFields,
+    #[error(
+        "a Content-Length beside a Transfer-Encoding leaves the body's end in doubt; send only one"
+    )]
+    TwoFramings,
+    #[error("the Transfer-Encoding is not plain `chunked`, the only one that the gate reads")]
+    OtherCoding,
     #[error("the client is too slow")]
     Slow,
     /// The upstream is not at fault.

@@ -10,7 +10,7 @@ use httparse::{ParserConfig, Status};
 
 use super::{Framing, WireError};
 
-const MOST_FIELDS: usize = 100;
+pub(super) const MOST_FIELDS: usize = 100;
 /// Room for those that the gate adds.
 const SPARE_FIELDS: usize = 2;
 
@@ -42,6 +42,7 @@ pub(crate) fn read_request(bytes: &[u8]) -> Read<Request<Terms>> {
         (Some(only), None, None) if is_chunked(only.as_bytes()) && version == Version::HTTP_11 => {
             Framing::BeforeChunk
         }
+        (Some(_), _, Some(_)) => return Err(WireError::TwoFramings),
         _ => return Err(WireError::Malformed("the Transfer-Encoding")),
     };
     let mut request = Request::new(Terms { framing, keeps_alive: keeps_alive(&headers, version) });
@@ -60,13 +61,7 @@ pub(crate) fn read_response(bytes: &[u8], to: &Method) -> Read<Response<Terms>> 
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default())
         .map_err(|_| WireError::Malformed("the status"))?;
     let (headers, version) = (header_map(parsed.headers)?, version(parsed.version));
-    let codings = headers.get_all(TRANSFER_ENCODING).iter().next_back().map(HeaderValue::as_bytes);
-    let framing = match codings.and_then(|all| all.rsplit(|byte| *byte == b',').next()) {
-        _ if !has_body(status, to) => Framing::OVER,
-        Some(last) if is_chunked(last) => Framing::BeforeChunk,
-        Some(_) => Framing::UntilClose,
-        None => content_length(&headers)?.map_or(Framing::UntilClose, Framing::Length),
-    };
+    let framing = if has_body(status, to) { reply_framing(&headers)? } else { Framing::OVER };
     let keeps_alive = keeps_alive(&headers, version) && framing != Framing::UntilClose;
     let mut response = Response::new(Terms { framing, keeps_alive });
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
@@ -74,6 +69,19 @@ pub(crate) fn read_response(bytes: &[u8], to: &Method) -> Read<Response<Terms>> 
         response.extensions_mut().insert(Reason(reason.into()));
     }
     Ok(Some((response, size)))
+}
+
+/// The header does not cross the gate, so a body in any other coding would pass for plain.
+fn reply_framing(headers: &HeaderMap) -> Result<Framing, WireError> {
+    let values = headers.get_all(TRANSFER_ENCODING).into_iter();
+    let mut codings = (values.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')))
+        .map(<[u8]>::trim_ascii)
+        .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"));
+    match (codings.next(), codings.next()) {
+        (None, _) => Ok(content_length(headers)?.map_or(Framing::UntilClose, Framing::Length)),
+        (Some(only), None) if is_chunked(only) => Ok(Framing::BeforeChunk),
+        _ => Err(WireError::OtherCoding),
+    }
 }
 
 pub(crate) fn has_body(status: StatusCode, to: &Method) -> bool {
@@ -171,7 +179,7 @@ fn header_map(fields: &[httparse::Header<'_>]) -> Result<HeaderMap, WireError> {
 impl From<httparse::Error> for WireError {
     fn from(error: httparse::Error) -> Self {
         match error {
-            httparse::Error::TooManyHeaders => Self::HeadTooLarge,
+            httparse::Error::TooManyHeaders => Self::TooManyFields,
             httparse::Error::HeaderName | httparse::Error::HeaderValue => {
                 Self::Malformed("a header")
             }

@@ -80,8 +80,10 @@ fn a_sender_that_stops_or_trickles_gets_408_and_an_idle_one_is_closed() {
         sleep_ms(20);
         gate.traffic().slow_clients == 6
     });
-    for mut client in silent.into_iter().chain(trickling) {
-        assert_eq!(client.message().unwrap().status(), 408);
+    let codes = ["headers_stalled", "body_stalled", "body_stalled"].into_iter().cycle();
+    for (mut client, code) in silent.into_iter().chain(trickling).zip(codes) {
+        let reply = client.message().unwrap();
+        assert!(reply.status() == 408 && reply.text().contains(code), "{}", reply.text());
     }
     assert_eq!(idle.0.read(&mut [0]).unwrap(), 0);
     assert!(server.seen().is_empty());

@@ -115,3 +115,31 @@ fn an_upstream_may_answer_before_it_has_read_the_request() {
     assert_eq!(client.finish(head).unwrap().text(), "late");
     wait_for_load(&gate, 0, 0);
 }
+
+#[test]
+fn a_reply_in_a_coding_that_the_gate_cannot_read_gives_502() {
+    let server = Server::start(|request, wire| {
+        let head = format!("HTTP/1.1 200 OK\r\ntransfer-encoding: {}", request.text());
+        wire.send(format!("{head}\r\n\r\n1\r\na\r\n0\r\n\r\n"))
+    });
+    let gate = start(&server.url(), |_| {});
+    for coding in ["gzip", "gzip, chunked", "gzip\r\ntransfer-encoding: chunked"] {
+        let reply = post(gate.address(), CHAT, coding);
+        assert!(reply.status() == 502 && reply.text().contains("Transfer-Encoding"), "{coding}");
+    }
+    assert_eq!(post(gate.address(), CHAT, "Chunked").text(), "a");
+}
+
+#[test]
+fn a_refused_head_is_told_its_own_fault() {
+    let server = Server::echo();
+    let gate = start(&server.url(), |_| {});
+    for (fields, words) in [
+        ("x: y\r\n".repeat(101), "more than 100 header fields"),
+        ("content-length: 1\r\ntransfer-encoding: chunked\r\n".into(), "Content-Length beside"),
+    ] {
+        let mut client = Wire::to(gate.address());
+        client.send(format!("POST / HTTP/1.1\r\n{fields}\r\n")).unwrap();
+        assert!(client.message().unwrap().text().contains(words), "{words}");
+    }
+}

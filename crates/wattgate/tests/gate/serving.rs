@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::fake_nvml::FakeNvml;
 use crate::mock::engine::{Kind, MockEngine, generation, whole_tokens};
-use crate::mock::wire::{Wire, begin_post, dead_address, get, post};
+use crate::mock::wire::{Server, Wire, begin_post, dead_address, get, post};
 use crate::mock::{COMPLETIONS, wait_until};
 use crate::process::{GateProcess, command};
 
@@ -54,7 +54,25 @@ fn a_second_signal_or_the_timeout_cuts_a_drain_short_and_says_so() {
         let (status, summary) = gate.wait();
         assert_eq!((status.code(), &summary["drained"]), (Some(1), &false.into()));
         assert!(client.message().is_err());
+        assert!(gate.stderr().contains("ends the drain; connections cut: "));
     }
+}
+
+#[test]
+fn a_drain_names_the_websockets_that_it_waits_for() {
+    let upgrade = "connection: Upgrade\r\nupgrade: websocket\r\n\r\n";
+    let server = Server::start(move |_, wire| {
+        wire.send(format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}"))
+    });
+    let gpu = FakeNvml::new("");
+    let mut gate = GateProcess::start(&gpu, &server.url(), "--budget 1kW --drain-timeout 100ms");
+    let mut client = Wire::to(gate.address);
+    client.send(format!("GET /v1/realtime HTTP/1.1\r\n{upgrade}")).unwrap();
+    assert_eq!(client.head().unwrap().status(), 101);
+    gate.signal(Signal::SIGTERM);
+    assert_eq!(gate.wait().0.code(), Some(1));
+    assert!(gate.stderr().contains("waiting for 1 open WebSocket"));
+    assert!(gate.stderr().contains("connections cut: 1, WebSockets among them: 1"));
 }
 
 #[test]

@@ -136,15 +136,25 @@ fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool 
     sleep(GLANCE);
     signals.pending().for_each(drop);
     let (began, load) = (Instant::now(), gate.workload().load());
+    let websockets = match gate.websockets() {
+        0 => String::new(),
+        1 => ", and waiting for 1 open WebSocket to close".into(),
+        open => format!(", and waiting for {open} open WebSockets to close"),
+    };
     tracing::info!(
-        "draining {} running and {} queued sequences; signal again to stop at once",
+        "draining {} running and {} queued sequences{websockets}; signal again to stop at once",
         load.in_flight,
         load.queued
     );
     while !gate.is_drained() {
-        if signals.pending().any(|signal| signal != SIGHUP)
-            || timeout.is_some_and(|most| began.elapsed() > most)
-        {
+        let is_signalled = signals.pending().any(|signal| signal != SIGHUP);
+        if is_signalled || timeout.is_some_and(|most| began.elapsed() > most) {
+            tracing::warn!(
+                "{} ends the drain; connections cut: {}, WebSockets among them: {}",
+                if is_signalled { "a second signal" } else { "--drain-timeout" },
+                gate.traffic().connections,
+                gate.websockets()
+            );
             return false;
         }
         sleep(GLANCE);
