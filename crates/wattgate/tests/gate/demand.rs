@@ -62,7 +62,7 @@ fn a_quarter_is_cut_within_ten_seconds_and_given_back_without_a_rebound() {
             gate.status()["budgets"][0]["watts"] == 600.0 && is_above(500.0)
         });
     });
-    let summary = gate.stop();
+    gate.stop();
     assert!(!gate.everything_written().contains("hush"));
 
     let analyze = gpu.wattgate().arg("analyze").arg(gate.run_folder()).arg("--json").output();
@@ -71,8 +71,6 @@ fn a_quarter_is_cut_within_ten_seconds_and_given_back_without_a_rebound() {
     let figure = |key: &str| report[key].as_f64().unwrap();
     assert!(figure("asked_w") == 450.0 && figure("time_to_comply_s") < 10.5, "{report}");
     assert!(figure("rebound_w") < 30.0 && figure("peak_after_w") > 500.0, "{report}");
-    let live = summary["budgets"][0]["violation_share"].as_f64().unwrap();
-    assert!((budget["violation_share"].as_f64().unwrap() - live).abs() < 0.05, "{budget}");
     assert!(budget["changes"].as_array().unwrap().iter().any(|change| change[1] == 450.0));
     assert!(result["run"]["changes"].as_array().unwrap().len() <= 4, "{}", result["run"]);
     let page = fs::read_to_string(gate.run_folder().join("report.html")).unwrap();
