@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -135,16 +136,17 @@ class Findings:
 
 def held(proxy: Gate) -> dict[str, int]:
     """Slots, memory for bodies, and what the system has given the gate."""
-    files = in_record = 0
+    files = Counter({"sockets": 0, "record files": 0})
     for descriptor in Path(f"/proc/{proxy.process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            in_record += descriptor.readlink().suffix == ".jsonl"
-            files += 1
+            target = descriptor.readlink()
+            kind = "sockets" if target.name.startswith("socket:") else f"open {target.name}"
+            files["record files" if target.suffix == ".jsonl" else kind] += 1
     # Each stream of the record opens its file only at its first row.
-    files -= min(in_record, RECORD_STREAMS)
+    files["record files"] = max(files["record files"], RECORD_STREAMS)
     status = proxy.status()
     threads = sum(1 for _ in Path(f"/proc/{proxy.process.pid}/task").iterdir())
-    return {name: status[name] for name in HELD} | {"files": files, "threads": threads}
+    return {name: status[name] for name in HELD} | files | {"threads": threads}
 
 
 def soak(wattgate: Path, requests: int, rest_s: float, timeout_s: float) -> Findings:
@@ -195,7 +197,8 @@ def soak(wattgate: Path, requests: int, rest_s: float, timeout_s: float) -> Find
                 found.failed_without_cause += 1
 
         def is_at_rest() -> bool:
-            found.left_held = {name: max(it - at_rest[name], 0) for name, it in held(proxy).items()}
+            left = {name: max(it - at_rest.get(name, 0), 0) for name, it in held(proxy).items()}
+            found.left_held = {it: n for it, n in left.items() if n or not it.startswith("open ")}
             return not any(found.left_held.values())
 
         with suppress(TimeoutError):
