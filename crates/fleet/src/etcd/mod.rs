@@ -28,6 +28,8 @@ struct Denial {
 
 pub(crate) struct Etcd {
     endpoints: Vec<Client>,
+    /// The same with more time, for reading a whole pool. They connect only when used.
+    patient: Vec<Client>,
     /// The one that last answered.
     current: usize,
     credentials: Option<Credentials>,
@@ -43,9 +45,14 @@ impl Etcd {
         spread: u64,
     ) -> Result<Self, FleetError> {
         let (ca_file, identity) = (access.ca_file.clone(), access.identity.clone());
-        let options = Options { ca_file, identity, timeout, ..Options::default() };
-        let client = |url: &wattgate_meters::http::Url| Client::new(url.origin(), options.clone());
-        let endpoints = address.endpoints.iter().map(client).collect::<Result<Vec<_>, _>>()?;
+        let options = Options { ca_file, identity, ..Options::default() };
+        let clients = |timeout| {
+            let options = Options { timeout, ..options.clone() };
+            let each =
+                address.endpoints.iter().map(|url| Client::new(url.origin(), options.clone()));
+            each.collect::<Result<Vec<_>, _>>()
+        };
+        let (endpoints, patient) = (clients(timeout)?, clients(3 * timeout)?);
         let credentials = Credentials::find("WATTGATE_ETCD", access.credentials_file.as_deref())?;
         let token = match &credentials {
             Some(Credentials::Bearer(token)) => Some(token.clone()),
@@ -54,6 +61,7 @@ impl Etcd {
         Ok(Self {
             current: spread as usize % endpoints.len().max(1),
             endpoints,
+            patient,
             credentials,
             token,
         })
@@ -63,6 +71,14 @@ impl Etcd {
     /// next endpoint. Callers read again when that happens.
     pub(crate) fn txn(&mut self, txn: &Txn) -> Result<Outcome, FleetError> {
         self.call("/v3/kv/txn", &json!(txn))
+    }
+
+    /// As [`txn`](Self::txn), for a large answer.
+    pub(crate) fn large_txn(&mut self, txn: &Txn) -> Result<Outcome, FleetError> {
+        std::mem::swap(&mut self.endpoints, &mut self.patient);
+        let outcome = self.txn(txn);
+        std::mem::swap(&mut self.endpoints, &mut self.patient);
+        outcome
     }
 
     /// Drops all history before `revision`, of every key in this etcd.

@@ -15,6 +15,10 @@ use crate::stewardship::Stewardship;
 use crate::store::Store;
 
 const RETRY_S: f64 = 0.25;
+/// Reports are this many of etcd's answer times apart, so that a slow etcd gets fewer.
+const ANSWERS_APART: f64 = 10.0;
+/// A steward's round takes several answers, the first of them large.
+const ANSWERS_OF_PATIENCE: f64 = 20.0;
 /// A draw from a tick that is older than this is no longer reported.
 const STALE_TICK_S: f64 = 3.0;
 /// Digests are read no more often than this, and 20 times a second in all.
@@ -38,6 +42,8 @@ pub(super) struct Link {
     /// The book's revision, and since when.
     booked: (u64, f64),
     digest_due_s: f64,
+    /// How long etcd has lately taken to answer a report.
+    answer_s: f64,
     stewardship: Option<Stewardship>,
     /// Whether the pool counted this name before this process came.
     was_counted: Option<bool>,
@@ -66,6 +72,7 @@ impl Link {
             namesake: None,
             booked: (0, 0.0),
             digest_due_s: 0.0,
+            answer_s: 0.0,
             stewardship: None,
             was_counted: None,
         }
@@ -90,11 +97,10 @@ impl Link {
             }
             let (wants_start, book) =
                 (std::mem::take(&mut shared.wants_start), shared.book.clone());
-            // A member that waits to be let in asks often, and each gets three tries in a lease.
-            let every_s = match shared.tenant.floor_w() {
-                Some(_) => book.report_every_s().min(shared.tenant.terms().lease_s / 3.0),
-                None => book.report_every_s() / 2.0,
-            };
+            // A member gets three tries in each lease. One that is not yet in has none to keep.
+            let lease_s = shared.tenant.terms().lease_s;
+            let longest_s =
+                if shared.tenant.floor_w().is_some() { lease_s / 3.0 } else { lease_s / 1.5 };
             drop(shared);
             if wants_start {
                 self.take_turn(book.stagger_s);
@@ -102,7 +108,11 @@ impl Link {
             let now_s = monotonic_s();
             if now_s >= report_due_s {
                 let reported = self.report();
-                report_due_s = now_s + if reported == Ok(true) { every_s } else { RETRY_S };
+                self.answer_s = (0.7 * self.answer_s).max(monotonic_s() - now_s);
+                let usual_s = if reported == Ok(false) { RETRY_S } else { book.report_every_s() };
+                let slowed_s =
+                    if reported == Ok(false) { 0.0 } else { ANSWERS_APART * self.answer_s };
+                report_due_s = now_s + usual_s.max(slowed_s).min(longest_s);
                 self.post.shared.lock().failure = reported.err();
             }
             if now_s >= round_due_s && self.stewardship.is_some() {
@@ -215,7 +225,8 @@ impl Link {
             self.booked = (booked_at, now_s);
         }
         let is_held = book.steward.as_ref().is_some_and(|steward| steward.name != self.holder.name);
-        if self.stewardship.is_none() && !(is_held && now_s - self.booked.1 < book.patience_s()) {
+        let patience_s = book.patience_s().max((ANSWERS_OF_PATIENCE * self.answer_s).min(10.0));
+        if self.stewardship.is_none() && !(is_held && now_s - self.booked.1 < patience_s) {
             self.stewardship =
                 Stewardship::claim(&mut self.store, self.holder.clone(), book, booked_at)?;
         }
