@@ -116,7 +116,7 @@ impl Store {
         let mut txn = Txn::default();
         let found = self
             .etcd
-            .txn(txn.get(settings).get(epoch).get(book).get_all(reports).get_all(seats))?;
+            .large_txn(txn.get(settings).get(epoch).get(book).get_all(reports).get_all(seats))?;
         let settings = self.settings_in(&found)?;
         let within = |folder: &str| {
             let prefix = format!("{folder}/");
