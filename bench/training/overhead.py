@@ -116,11 +116,12 @@ def main() -> int:
     pairs = [pair for one in rounds for pair in one]
     step_s = statistics.median(free[THREAD] for free, _ in pairs)
     cpu, wall = added(rounds, THREAD), added(rounds, WALL)
-    totals = [sum(attached[clock] for _, attached in pairs) for clock in (THREAD, WALL, PROCESS)]
+    # The free twin has other threads too, such as those of BLAS.
+    more_s = sum((it[PROCESS] - it[THREAD]) - (free[PROCESS] - free[THREAD]) for free, it in pairs)
     print("| Step | Pairs | Added CPU time | Added wall time | wattgate's own threads |")
     print("|---|---|---|---|---|")
     shown = " | ".join("{:+.2%} ({:+.2%} to {:+.2%})".format(*it) for it in (cpu, wall))
-    others = (totals[PROCESS] - totals[THREAD]) / totals[WALL]
+    others = more_s / sum(attached[WALL] for _, attached in pairs)
     print(f"| {1e3 * step_s:.0f} ms | {len(pairs)} | {shown} | {others:.1%} of a core |")
     if cpu[2] >= TARGET:
         print(f"\nMISSED: the interval of the added CPU time does not lie under {TARGET:.0%}.")
