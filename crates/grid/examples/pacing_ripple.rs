@@ -1,6 +1,6 @@
 //! The ripple that wattgate's own pacing adds to a 100 MW site, from the real metronome.
 //!
-//! `cargo run -p wattgate-grid --example pacing_ripple`
+//! It prints the table of `bench/all pacing-ripple`, in simulated megawatts peak to peak.
 
 use std::error::Error;
 
@@ -60,28 +60,27 @@ fn site(running: &[f64], replicas: u32) -> Option<Profile> {
 fn main() -> Result<(), Box<dyn Error>> {
     let period_s = period_for(30.0, 0.01)?;
     let rules = [Rule::band("0.1-5Hz:10MW")?, Rule::band("5-55Hz:3.5MW")?, Rule::swing("10MW@5s")?];
-    println!("simulated: period {period_s} s, duty {DUTY}; MW peak to peak");
-    println!("{:<30}{}", "", rules.map(|rule| format!("{:>20}", rule.to_string())).concat());
+    println!("| Pacing at a period of {period_s} s | 0.1 to 5 Hz | 5 to 55 Hz | Swing in 5 s |");
+    println!("|---|---|---|---|\n| The examples' limits | 10 | 3.5 | 10 |");
     let (free, pooled) = (Way::default(), Way { is_interleaved: true, ..Way::default() });
     let uneven = Way { clock_error_s: 0.002, duty_spread: 0.1, ..pooled };
     for (name, way, replicas) in [
-        ("synchronised", free, 1),
-        ("free-running", free, 10),
-        ("free-running", free, 100),
-        ("free-running", free, 1000),
-        ("free-running", free, 10_000),
-        ("interleaved", pooled, 10),
-        ("interleaved", pooled, 100),
-        ("interleaved", pooled, 1000),
-        ("uneven pool", uneven, 100),
-        ("uneven pool", uneven, 1000),
+        ("Synchronised: one job, whose ranks pause together", free, 1),
+        ("Free-running, 10 replicas", free, 10),
+        ("Free-running, 100", free, 100),
+        ("Free-running, 1,000", free, 1000),
+        ("Free-running, 10,000", free, 10_000),
+        ("Interleaved, 10", pooled, 10),
+        ("Interleaved, 100: the ideal, in which the pauses fill the period exactly", pooled, 100),
+        ("Interleaved, 100, with duties from 65% to 85% and clocks up to 2 ms off", uneven, 100),
+        ("The same, 1,000", uneven, 1000),
     ] {
         let mut running = vec![0.0; (DURATION_S / STEP_S) as usize];
         (0..replicas).for_each(|at| add_replica(&mut running, period_s, way, at, replicas));
         let checks = judge(&site(&running, replicas).ok_or("no trace")?, &rules);
         let values =
-            checks.iter().map(|check| format!("{:>20.1}", check.value.unwrap_or(f64::NAN) / 1e6));
-        println!("{name:<14}{replicas:>6} replicas {}", values.collect::<String>());
+            checks.iter().map(|check| format!(" {:.1} |", check.value.unwrap_or(f64::NAN) / 1e6));
+        println!("| {name} |{}", values.collect::<String>());
     }
     Ok(())
 }

@@ -105,28 +105,34 @@ fn every_slot_has_a_seat_of_its_own() {
     }
 }
 
+/// It prints the table of `bench/all interleaving`.
 #[test]
 fn interleaved_members_cancel_most_of_each_others_ripple() {
     let cases = [
-        ("4 whose pauses fill the period", 0.1, ripple_left(4, |at| seated(at, 4, 0.75), |_| 0.0)),
-        ("6 whose pauses overlap", 0.5, ripple_left(6, |at| seated(at, 6, 0.6), |_| 0.0)),
-        ("40", 0.2, ripple_left(40, |at| seated(at, 40, 0.71), |_| 0.0)),
-        ("40 with clocks up to 5 ms off", 0.45, {
+        (
+            "4 at 75%, whose pauses fill the period",
+            0.1,
+            ripple_left(4, |at| seated(at, 4, 0.75), |_| 0.0),
+        ),
+        ("6 at 60%, whose pauses overlap", 0.5, ripple_left(6, |at| seated(at, 6, 0.6), |_| 0.0)),
+        ("40 at 71%", 0.2, ripple_left(40, |at| seated(at, 40, 0.71), |_| 0.0)),
+        ("40, with clocks up to 5 ms off", 0.45, {
             ripple_left(40, |at| seated(at, 40, 0.71), |at| (at * 7 % 11) as f64 * 1e-3 - 5e-3)
         }),
-        ("40 with late wake-ups and slow calls", 0.4, {
+        ("40, with late wake-ups and pauses that take 15 ms", 0.4, {
             let slow = |at| Member { late_s: 0.002, pause_takes_s: 0.015, ..seated(at, 40, 0.71) };
             ripple_left(40, slow, |_| 0.0)
         }),
-        ("40 with duties from 50% to 90%", 0.4, {
+        ("40, with duties from 50% to 90%", 0.4, {
             ripple_left(40, |at| seated(at, 40, 0.5 + 0.01 * f64::from(at)), |_| 0.0)
         }),
-        ("40 with two periods", 0.45, {
+        ("40, half of them with another period", 0.45, {
             let period_s = |at| if at < 20 { PERIOD_S } else { 0.262 };
             ripple_left(40, |at| Member { period_s: period_s(at), ..seated(at, 40, 0.71) }, |_| 0.0)
         }),
     ];
-    cases.iter().for_each(|(who, _, left)| println!("{who}: {left:.2} of the ripple is left"));
+    println!("| Members | Left |\n|---|---|");
+    cases.iter().for_each(|(who, _, left)| println!("| {who} | {left:.2} |"));
     assert!(cases.iter().all(|(_, most, left)| left < most));
 }
 

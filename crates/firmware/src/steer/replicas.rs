@@ -101,15 +101,14 @@ fn best_fixed_pair(budget: Budget) -> f64 {
     [256, 192, 128].map(best_at).into_iter().fold(0.0, f64::max)
 }
 
+/// It prints the table of `bench/all cap-uneven`.
 #[test]
 fn on_uneven_load_steered_caps_beat_the_best_fixed_pair() {
+    println!("| Budget | Violations, % | Tokens / best fixed pair |\n|---|---|---|");
     let results = ["900W@1s", "800W@30s"].map(|budget| {
         let (tokens, share) = run(budget.parse().unwrap(), 256, None);
         let ratio = tokens / best_fixed_pair(budget.parse().unwrap());
-        println!(
-            "{budget}: {ratio:.3} times the tokens, {:.2}% violations (simulated)",
-            100.0 * share
-        );
+        println!("| `{budget}` | {:.2} | {ratio:.3} |", 100.0 * share);
         (ratio, share)
     });
     assert!(results.iter().all(|(ratio, share)| *share <= 0.01 && *ratio > 1.02), "{results:?}");

@@ -69,7 +69,7 @@ fn an_oscillation_is_caught_within_five_cycles() {
             slowest = slowest.max(cycles.unwrap());
         }
     }
-    println!("slowest: {slowest:.1} cycles");
+    println!("Each injected wave is caught within {slowest:.1} cycles.");
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_day_of_steady_load_raises_no_alarm() {
         site.tick(100e6 + swell_w + wander_w + rng.random_range(-1e6..1e6));
         nearest = nearest.max(site.backstop.worst().unwrap().share());
     }
-    println!("nearest: {nearest:.2} of a limit");
+    println!("The day raises no alarm, and reaches {:.0}% of a limit.", 100.0 * nearest);
     assert_eq!(site.tiers(), []);
     site.run(5.0, |t_s| 100e6 + sine(12e6, 1.0, t_s));
     assert_eq!(site.tiers(), [Tier::Alert]);
@@ -142,7 +142,7 @@ fn a_site_of_independent_simulated_servers_raises_no_alarm() {
         shares.fold(0.0, f64::max)
     };
     let (alone, among_many) = (nearest(1), nearest(64));
-    println!("nearest: {alone:.2} of the limit alone, {among_many:.2} among 64");
+    println!("The 64 servers reach {among_many:.2} times the limit, and one alone {alone:.2}.");
     assert!(among_many < 1.0 && among_many < 0.5 * alone);
 }
 

@@ -18,14 +18,14 @@ enum World {
     Cycling,
 }
 
-const WORLDS: [World; 7] = [
-    World::Normal,
-    World::Skewed,
-    World::Outliers,
-    World::SteadyDrift,
-    World::WarmingUp,
-    World::Wandering,
-    World::Cycling,
+const WORLDS: [(World, &str); 7] = [
+    (World::Normal, "Normal noise of 2%"),
+    (World::Skewed, "Log-normal noise"),
+    (World::Outliers, "15% of runs take 35% more"),
+    (World::SteadyDrift, "A drift of 2% a run"),
+    (World::WarmingUp, "Warming up, from 22% more"),
+    (World::Wandering, "Correlated noise (0.8 a run)"),
+    (World::Cycling, "A cycle of 3 to 40 runs"),
 ];
 
 impl World {
@@ -73,15 +73,20 @@ fn kept_share(world: World, arms: usize, repeats: u32, saving: f64, trials: u32)
     (0..trials).filter(keeps).count() as f64 / f64::from(trials)
 }
 
-/// `PILOT_TRIALS=10000` and `--nocapture` give the manual's table.
+fn percents(shares: [f64; 4]) -> String {
+    shares.map(|share| format!("{:.2}%", 100.0 * share)).join(" | ")
+}
+
+/// This test and the next print the tables of `bench/all pilot-chance`.
 #[test]
 fn arms_that_are_the_same_are_kept_in_at_most_five_percent_of_pilots() {
     let trials = std::env::var("PILOT_TRIALS").map_or(400, |text| text.parse().unwrap());
     let designs = [(2, 2), (2, 3), (5, 3), (3, 6)];
-    println!("arms and repeats: {designs:?}");
-    for world in WORLDS {
+    let headings = designs.map(|(arms, repeats)| format!("{arms} arms, {repeats} repeats"));
+    println!("| Energy from run to run | {} |\n|---|---|---|---|---|", headings.join(" | "));
+    for (world, name) in WORLDS {
         let shares = designs.map(|(arms, repeats)| kept_share(world, arms, repeats, 0.0, trials));
-        println!("{world:?}: {shares:.4?}");
+        println!("| {name} | {} |", percents(shares));
         assert!(shares.iter().all(|share| *share <= 0.05), "{world:?}: {shares:?}");
     }
 }
@@ -89,7 +94,8 @@ fn arms_that_are_the_same_are_kept_in_at_most_five_percent_of_pilots() {
 #[test]
 fn a_true_saving_is_kept_in_most_pilots() {
     let shares = [2, 3, 4, 6].map(|repeats| kept_share(World::Normal, 2, repeats, 0.133, 400));
-    println!("13.3% saved, 2% noise, 2, 3, 4 and 6 repeats: {shares:.3?}");
+    println!("| A true saving of 13.3% | 2 repeats | 3 | 4 | 6 |\n|---|---|---|---|---|");
+    println!("| Kept, of 400 pilots with two arms and 2% noise | {} |", percents(shares));
     assert!(shares.is_sorted() && shares[2] > 0.95, "{shares:?}");
 }
 

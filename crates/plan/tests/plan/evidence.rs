@@ -78,10 +78,11 @@ fn no_window_spans_a_gap_or_the_end_of_a_trace() {
     }
 }
 
-/// Replays alone would be passed about half the time.
+/// Replays alone would be passed about half the time. It prints the table of `bench/all fleet-risk`.
 #[test]
 fn a_prediction_from_one_half_of_a_trace_covers_the_other_at_the_stated_risk() {
     const TRIALS: u64 = 60;
+    println!("| Copies | Predictions | Misses | Without the allowances |\n|---|---|---|---|");
     for (copies, memory_s) in [(1, 3.0), (12, 20.0), (400, 20.0)] {
         let (mut claims, mut misses, mut unaided_misses) = (0, 0, 0);
         for seed in 0..TRIALS {
@@ -103,7 +104,7 @@ fn a_prediction_from_one_half_of_a_trace_covers_the_other_at_the_stated_risk() {
             misses += u64::from(later_w > tail.predicted_w);
             unaided_misses += u64::from(later_w > tail.high_w);
         }
-        println!("{copies} copies: {claims} claims, {misses} misses, {unaided_misses} unaided");
+        println!("| {copies} | {claims} | {misses} | {unaided_misses} |");
         assert!(claims >= TRIALS * 3 / 4, "{claims} claims for {copies}");
         // Sixty trials at 5% give over six misses 3% of the time.
         assert!(misses <= 6 && misses < unaided_misses, "{misses} of {claims} for {copies}");

@@ -1,7 +1,8 @@
 //! The built-in servers against the measurements that they were fitted to, where those are at hand.
+//! The tests print the tables of `bench/all calibration`.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use wattgate_control::policy::fixed_limit;
 use wattgate_sim::Scenario;
@@ -10,8 +11,9 @@ use crate::mechanics::at_fixed_limit;
 use crate::{built_in, settled, watch};
 
 fn read_table(name: &str) -> Option<Vec<HashMap<String, String>>> {
-    let path =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/calibration").join(name);
+    let beside = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data");
+    let data = PathBuf::from(std::env::var_os("WATTGATE_DATA").unwrap_or(beside.into()));
+    let path = data.join("calibration").join(name);
     let text =
         std::fs::read_to_string(path).inspect_err(|_| eprintln!("skipped: no {name}")).ok()?;
     let mut rows = text.lines().map(|line| line.split(',').map(str::to_owned));
@@ -22,6 +24,7 @@ fn read_table(name: &str) -> Option<Vec<HashMap<String, String>>> {
 #[test]
 fn power_and_throughput_follow_the_measured_batch_sweeps() {
     let Some(rows) = read_table("mlenergy-v3-batch-sweep.csv") else { return };
+    println!("| Batches of 8 to 256 | Largest error of power | Of throughput |\n|---|---|---|");
     for (name, model) in [
         ("chat-8b", "meta-llama/Llama-3.1-8B-Instruct"),
         ("shifting-14b", "Qwen/Qwen3-14B"),
@@ -34,24 +37,20 @@ fn power_and_throughput_follow_the_measured_batch_sweeps() {
         let runs = rows
             .iter()
             .filter(|row| ["task", "model", "gpu", "num_gpus"].map(|key| &row[key]) == wanted);
-        let mut compared = 0;
+        let (mut compared, mut power_error, mut rate_error) = (0, 0_f64, 0_f64);
         for run in runs {
             let [batch, watts, rate] = ["max_batch", "avg_power_w", "output_tok_s"]
                 .map(|key| run[key].parse::<f64>().unwrap());
             if batch <= 256.0 {
                 let ours = at_fixed_limit(&scenario, batch as u32);
-                let errors =
-                    (ours.mean_w / watts - 1.0, ours.tokens as f64 / ours.duration_s / rate - 1.0);
-                println!(
-                    "{name} at {batch}: power {:+.1}%, tokens {:+.1}%",
-                    100.0 * errors.0,
-                    100.0 * errors.1
-                );
-                assert!(errors.0.abs() < 0.06 && errors.1.abs() < 0.08);
+                let our_rate = ours.tokens as f64 / ours.duration_s;
+                power_error = power_error.max((ours.mean_w / watts - 1.0).abs());
+                rate_error = rate_error.max((our_rate / rate - 1.0).abs());
                 compared += 1;
             }
         }
-        assert_eq!(compared, 8, "{name}");
+        println!("| `{name}` | {:.1}% | {:.1}% |", 100.0 * power_error, 100.0 * rate_error);
+        assert!(compared == 8 && power_error < 0.06 && rate_error < 0.08, "{name}: {compared}");
     }
 }
 
@@ -63,6 +62,7 @@ fn relative_deviation(values: &[f64]) -> f64 {
 
 #[test]
 fn the_one_second_mean_wanders_as_in_the_measured_traces() {
+    println!("| Wander of the one-second mean | Simulated | Measured |\n|---|---|---|");
     for (name, trace, batch) in [
         ("chat-8b", "8b-1gpu", 8),
         ("chat-8b", "8b-1gpu", 64),
@@ -89,7 +89,7 @@ fn the_one_second_mean_wanders_as_in_the_measured_traces() {
             &run.between(30.0, 210.0).map(|moment| moment.mean_w).collect::<Vec<_>>(),
         );
         println!(
-            "{name} at {batch}: {:.1}% against {:.1}% measured",
+            "| `{name}`, batch of {batch} | {:.1}% | {:.1}% |",
             100.0 * ours,
             100.0 * measured
         );

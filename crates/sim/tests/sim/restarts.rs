@@ -15,10 +15,14 @@ fn restarted(scenario: &Scenario, heat: f64) -> Scenario {
     later
 }
 
-/// With `--nocapture` it prints the figures that docs/configuration.md quotes.
+/// It prints the table of `bench/all restarts`.
 #[test]
 fn a_resumed_start_passes_the_budget_no_more_than_a_fresh_one() {
-    for pace in [false, true] {
+    println!(
+        "| Lever | Power at the restart | Violation share: fresh | Resumed | If it jumped back \
+         | Tokens, resumed over fresh |\n|---|---|---|---|---|---|"
+    );
+    for (lever, pace) in [("Admission", false), ("Pacing", true)] {
         // For each heat and each start: violation share, and the logarithm of tokens.
         let mut means = [1.0, 1.25].map(|heat| (heat, [(0.0, 0.0); 3]));
         for seed in 0..SERVERS {
@@ -41,9 +45,11 @@ fn a_resumed_start_passes_the_budget_no_more_than_a_fresh_one() {
             }
         }
         for (heat, [fresh, resumed, with_head_start]) in means {
-            let shares = [fresh.0, resumed.0, with_head_start.0];
+            let power = if heat > 1.0 { "Up to 25% higher" } else { "As before" };
+            let shares =
+                [fresh, resumed, with_head_start].map(|it| format!("{:.1}%", 100.0 * it.0));
             let tokens = (resumed.1 - fresh.1).exp();
-            println!("pace {pace}, heat {heat}: shares {shares:.3?}, tokens {tokens:.2}");
+            println!("| {lever} | {power} | {} | {tokens:.2} |", shares.join(" | "));
             assert!(resumed.0 <= 1.05 * fresh.0 + 0.003 && tokens > 0.85);
         }
     }

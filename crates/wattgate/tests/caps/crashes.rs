@@ -111,7 +111,7 @@ fn a_gpu_that_hangs_neither_holds_up_the_exit_nor_strands_the_other() {
     assert!(finished(nvml.wattgate(), "cap --restore").status.success() && is_as_before(&nvml));
 }
 
-/// `WATTGATE_KILLS` sets how many. Run with `--nocapture` for the figures.
+/// `WATTGATE_KILLS` sets how many. It prints the table of `bench/all cap-kills`.
 #[test]
 fn kills_at_random_moments_always_leave_the_original_limits() {
     let kills = std::env::var("WATTGATE_KILLS").map_or(24, |count| count.parse().unwrap());
@@ -147,6 +147,7 @@ fn kills_at_random_moments_always_leave_the_original_limits() {
         }
         assert!(is_as_before(&nvml), "round {round}: {:?} {:?}", caps(&nvml), locks(&nvml));
     }
-    println!("{kills} kills, {caught_changed} with settings changed; slowest watchdog {slowest:?}");
+    println!("| Kills | While a setting was changed | Slowest watchdog |\n|---|---|---|");
+    println!("| {kills} | {caught_changed} | {} ms |", slowest.as_millis());
     assert!(caught_changed > 0 && slowest < Duration::from_secs(5));
 }

@@ -132,6 +132,7 @@ fn running_of_four(are_seated: bool) -> (f64, f64) {
 #[ignore = "takes 50 s, and the figure depends on how promptly the machine wakes threads"]
 fn four_real_processes_take_turns() {
     let [(free_mean, free), (mean, seated)] = [false, true].map(running_of_four);
-    println!("running of 4: free {free_mean:.2} ± {free:.2}, interleaved {mean:.2} ± {seated:.2}");
+    println!("| Running, when free | Interleaved | Left |\n|---|---|---|");
+    println!("| {free_mean:.2} ± {free:.2} | {mean:.2} ± {seated:.2} | {:.2} |", seated / free);
     assert!((mean - 3.0).abs() < 0.15 && seated < 0.6 * free);
 }

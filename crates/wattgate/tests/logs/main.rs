@@ -87,7 +87,9 @@ fn differences(log: &Path, mut expected: &Value) -> Vec<String> {
 #[test]
 fn real_logs_agree_with_their_expected_values() {
     let folder = Path::new(SAMPLES);
-    let Ok(expected) = std::fs::read(folder.join("expected.json")) else { return };
+    let Ok(expected) = std::fs::read(folder.join("expected.json")) else {
+        return eprintln!("skipped: {SAMPLES} is not there");
+    };
     let expected: Value = serde_json::from_slice(&expected).unwrap();
     let files = expected["files"].as_object().unwrap().iter();
     let found: Vec<_> = files
