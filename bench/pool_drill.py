@@ -204,7 +204,10 @@ def main() -> int:
     is_met = found.tokens_against_split >= 1.2 and found.cut_met_s <= 10 + DRAIN_S
     if is_met and found.violation_share() <= 0.01 and not found.lost:
         return 0
-    print("\nMISSED")
+    print(
+        f"\nMISSED: the targets are 1.2 times the tokens, the cut met in {10 + DRAIN_S:.0f} s,"
+        " at most 1% of the time over the budget, and no request lost."
+    )
     return 1
 
 

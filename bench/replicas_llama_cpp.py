@@ -119,7 +119,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         is_met = drill(args, Path(folder), stack)
     if not is_met:
-        print("\nMISSED")
+        print("\nMISSED: the budget must hold, and only the kill may fail or change a reply.")
     return int(not is_met)
 
 

@@ -19,6 +19,7 @@ TABLES = {
             "tokens_per_mwh_change": ("Tokens per MWh", "+.1%"),
         },
     ),
+    "72b_authority": ("72B, each knob", {"mean_swing": ("Swing of mean power", ".1%")}),
     "72b_null": ("72B, group size", {"mean_swing": ("Swing of mean power", ".1%")}),
     "fleet": ("16 GPUs", {"peak_nameplate_share": ("30 s peak over nameplate", ".1%")}),
     "72b_cost_claim": (

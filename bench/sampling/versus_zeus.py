@@ -78,7 +78,8 @@ def measure(wattgate: str, seconds: float, folder: Path) -> None:
     print("|---|---|---|---|---|")
     for name, row in zip(monitors, rows, strict=True):
         shares = ", ".join(f"{own / its:.2f}" for own, its in zip(rows[0], row, strict=True))
-        print(f"| {name} | {row[0]:.3f} | {row[1]:.0f} | {row[2]:.0f} | {shares} |")
+        cells = f"{row[0]:.2f} | {row[1]:.0f} | {row[2]:.0f}"
+        print(f"| {name} | {cells} | {'' if row is rows[0] else shares} |")
 
 
 if __name__ == "__main__":
