@@ -6,7 +6,6 @@ The queue always has a backlog, the ramps are the defaults, and the engine's own
 """
 
 import argparse
-import contextlib
 import json
 import os
 import random
@@ -18,12 +17,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 from harness.clients import closed_loop
 from harness.meter import Trace, repeating
+from harness.mocks import JsonHandler
 from harness.servers import call, free_ports, serving
 
 BUDGET_W, LIMIT_W = 1200.0, 900.0
@@ -66,35 +66,18 @@ class Site(ThreadingHTTPServer):
             return IDLE_W + SEQUENCE_W * self.running
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class Handler(JsonHandler):
     server: Site
 
-    def log_message(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
     def do_GET(self) -> None:
-        self._reply(self.server.events if "skip=0" in self.path else [])
+        self.reply(200, self.server.events if "skip=0" in self.path else [])
 
     def do_POST(self) -> None:
-        tokens = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["max_tokens"]
+        tokens = json.loads(self.read_body())["max_tokens"]
         self.server.change_load(1)
         time.sleep(tokens * TOKEN_S)
         self.server.change_load(-1)
-        self._reply({"choices": [{"text": ""}], "usage": {"completion_tokens": tokens}})
-
-    def _reply(self, value: Any) -> None:
-        body = json.dumps(value).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.reply(200, {"choices": [{"text": ""}], "usage": {"completion_tokens": tokens}})
 
 
 def cut(notice_s: float) -> dict[str, Any]:

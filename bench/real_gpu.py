@@ -6,6 +6,7 @@ It only reads from NVML: the power limit, the clocks and MIG stay as they are.
 
 import argparse
 import json
+import os
 import random
 import signal
 import subprocess
@@ -17,14 +18,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import filler_floor
-import pause_response
+from gpu_rig import filler_floor, pause_response
+from gpu_rig.figures import kept_figures
 from harness.clients import closed_loop
 from harness.meter import Trace, cpu_meter
 from harness.nvml import Gpu, gpu_meter
 from harness.servers import REPOSITORY, Gate, Server, call, cpu_sensor, free_ports, gate, serving
 
-DEADLINE_S = 570
 WINDOW_S = 1.0
 # Seconds to settle, then seconds that are judged.
 FREE_TIMES_S, FIXED_TIMES_S, GATED_TIMES_S = (6, 14), (4, 10), (30, 40)
@@ -209,10 +209,6 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def give_up(number: int, _frame: object) -> None:
-    raise SystemExit(f"stopped by {signal.Signals(number).name}; the figures so far are kept")
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the results")
@@ -225,32 +221,24 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.wattgate.is_file():
         parser.error(f"{args.wattgate} is missing; run `cargo build --release`")
-    if args.out.exists() and any(args.out.iterdir()):
-        parser.error(f"{args.out} is not empty; name a new folder")
     return args
 
 
 def main() -> None:
     args = parse_arguments()
-    args.out.mkdir(parents=True, exist_ok=True)
-    signal.signal(signal.SIGTERM, give_up)
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(DEADLINE_S)
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
-    script = Path(__file__).with_name("batching_server.py")
-    command = [sys.executable, script, "--port", port, "--device", args.device]
-    result: dict[str, Any] = {"version": 1, "complete": False}
-    with ExitStack() as stack:
+    command: list[object] = [sys.executable, "-m", "gpu_rig.server", "--port", port]
+    command += ["--device", args.device]
+    search = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    with kept_figures(args.out) as result, ExitStack() as stack:
         process = stack.enter_context(serving(command, f"{url}/health", args.out / "server.log"))
         bench = Bench(args, Server(url, process), stack)
         try:
             measure(bench, result)
-            result["complete"] = True
         finally:
-            (args.out / "figures.json").write_text(json.dumps(result, indent=2) + "\n")
             save_trace(bench.meter, bench.started_s, args.out / "trace.csv")
-    say(f"wrote figures.json and trace.csv in {args.out}")
 
 
 if __name__ == "__main__":

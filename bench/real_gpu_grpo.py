@@ -5,9 +5,7 @@ wattgate wheel. It only reads from NVML, and judges by a meter that shares no co
 """
 
 import argparse
-import json
 import os
-import signal
 import statistics
 import sys
 import time
@@ -25,10 +23,10 @@ from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, Trainer
 
 import wattgate
 import wattgate.trl
+from gpu_rig.figures import kept_figures
 from harness.meter import Trace, cpu_meter
 from harness.nvml import Gpu, gpu_meter
 
-DEADLINE_S = 570
 FREE_S, HELD_S = 60, 110
 
 
@@ -130,10 +128,6 @@ def measure(bench: Bench, result: dict[str, Any]) -> None:
         arm["step_time_over_uncontrolled"] = arm["step_s"] / free["step_s"]
 
 
-def give_up(number: int, _frame: object) -> None:
-    raise SystemExit(f"stopped by {signal.Signals(number).name}; the figures so far are kept")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the results")
@@ -147,24 +141,12 @@ def main() -> None:
     args = parser.parse_args()
     if args.device == "cuda" and torch.cuda.device_count() != 1:
         parser.error("it needs one GPU; choose it with CUDA_VISIBLE_DEVICES")
-    if args.out.exists() and any(args.out.iterdir()):
-        parser.error(f"{args.out} is not empty; name a new folder")
     if FREE_S * args.time_scale <= args.window:
         parser.error("an arm would be shorter than the window")
-    args.out.mkdir(parents=True, exist_ok=True)
-    signal.signal(signal.SIGTERM, give_up)
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(DEADLINE_S)
-    power = "measured" if args.device == "cuda" else "estimated"
-    result: dict[str, Any] = {"version": 1, "complete": False, "power": power}
-    result["window_s"] = args.window
-    with ExitStack() as stack:
-        try:
-            measure(Bench(args, stack), result)
-            result["complete"] = True
-        finally:
-            (args.out / "figures.json").write_text(json.dumps(result, indent=2) + "\n")
-    print(f"wrote figures.json in {args.out}", file=sys.stderr)
+    with kept_figures(args.out) as result, ExitStack() as stack:
+        result["power"] = "measured" if args.device == "cuda" else "estimated"
+        result["window_s"] = args.window
+        measure(Bench(args, stack), result)
 
 
 if __name__ == "__main__":

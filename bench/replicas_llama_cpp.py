@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.clients import closed_loop
-from harness.meter import STEP_S, WATTS_PER_CORE, Trace, repeating
+from harness.meter import STEP_S, WATTS_PER_CORE, Trace, cpu_time_s, repeating
 from harness.servers import REPOSITORY, Gate, Server, call, cpu_sensor, gate, llama_server
 
 CLIENTS = 4
@@ -33,7 +33,7 @@ class Meter:
         began_s = time.monotonic()
         for pid in list(self.busy_s):
             try:
-                self.busy_s[pid] = time.clock_gettime(~pid << 3 | 2)
+                self.busy_s[pid] = cpu_time_s(pid)
             except OSError:
                 continue
         if time.monotonic() - began_s < 0.001:

@@ -1,14 +1,13 @@
 """The independent meter reads true, and its judge can say no."""
 
 import ctypes
-import subprocess
 import time
 
 import pytest
 
 from harness.meter import Trace
+from harness.mocks import build_fake_nvml
 from harness.nvml import Gpu, gpu_meter
-from harness.servers import REPOSITORY
 
 
 def trace_of(*spans):
@@ -44,11 +43,9 @@ def test_each_way_of_breaking_a_budget_is_caught(spans):
     ],
 )
 def test_the_gpu_meter_reads_what_a_fake_nvml_offers(settings, readings, tmp_path, monkeypatch):
-    library, source = tmp_path / "nvml.so", REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
     (tmp_path / "state").write_text(settings)
     monkeypatch.setenv("FAKE_NVML_STATE", str(tmp_path / "state"))
-    fake = ctypes.CDLL(str(library))
+    fake = ctypes.CDLL(str(build_fake_nvml(tmp_path)))
     monkeypatch.setattr(ctypes, "CDLL", {"libnvidia-ml.so.1": fake}.get)
     with gpu_meter(Gpu("GPU-0000-fake")) as traces:
         time.sleep(2)

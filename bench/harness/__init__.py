@@ -1,1 +1,1 @@
-"""What the pacing benchmarks and the end-to-end test share. It needs only the standard library."""
+"""What the benchmarks, the tests and deploy/check share. It needs only the standard library."""

@@ -78,15 +78,19 @@ def repeating(action: Callable[[], None], every_s: float) -> Iterator[None]:
         raise errors[0]
 
 
+def cpu_time_s(pid: int) -> float:
+    """By the process's own clock, which is named as clock_getcpuclockid(3) names it."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 @contextmanager
 def cpu_meter(pid: int) -> Iterator[Trace]:
     """Estimates a process's energy from its CPU time, as `--watts-per-core` does."""
     trace = Trace()
-    process_clock = ~pid << 3 | 2  # What clock_getcpuclockid(3) returns.
 
     def sample() -> None:
         before_s = time.monotonic()
-        busy_s = time.clock_gettime(process_clock)
+        busy_s = cpu_time_s(pid)
         # A reading that was interrupted has no sure time.
         if time.monotonic() - before_s < 0.001:
             trace.add(before_s, busy_s * WATTS_PER_CORE)

@@ -88,15 +88,19 @@ def answers(url: str) -> bool:
     return True
 
 
+def tool(name: str, folder: str) -> str | None:
+    """From that folder of scripts/setup's cache, or else from PATH."""
+    return shutil.which(name, path=REPOSITORY / ".cache" / folder) or shutil.which(name)
+
+
 @contextmanager
 def llama_server(folder: Path, slots: int, port: int | None = None) -> Iterator[Server]:
     """llama.cpp on one thread, with the model that scripts/setup makes."""
-    cache = REPOSITORY / ".cache"
-    program = shutil.which("llama-server", path=cache / "llama/bin") or shutil.which("llama-server")
-    if not program or not (cache / "model.gguf").exists():
+    program, model = tool("llama-server", "llama/bin"), REPOSITORY / ".cache/model.gguf"
+    if not program or not model.exists():
         raise RuntimeError("llama.cpp or its model is missing; run scripts/setup")
     port = port or free_ports(1)[0]
-    command: list[object] = [program, "--model", cache / "model.gguf", "--port", port]
+    command: list[object] = [program, "--model", model, "--port", port]
     command += ["--parallel", slots, "--ctx-size", 512 * slots, "--threads", 1, "--gpu-layers", 0]
     command += ["--host", "127.0.0.1", "--cache-ram", 0, "--offline"]
     url = f"http://127.0.0.1:{port}"

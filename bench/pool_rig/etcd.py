@@ -3,17 +3,16 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.servers import OPENER, REPOSITORY, call, free_ports
+from harness.servers import OPENER, call, free_ports, tool
 
 
 def etcd_program() -> str:
-    program = shutil.which("etcd", path=REPOSITORY / ".cache/etcd/bin") or shutil.which("etcd")
+    program = tool("etcd", "etcd/bin")
     if not program:
         raise RuntimeError("etcd is missing; run scripts/setup")
     return program

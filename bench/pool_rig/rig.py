@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.servers import REPOSITORY, answers, call, free_ports
+from harness.mocks import build_fake_nvml
+from harness.servers import answers, call, free_ports
 
 from .engine import Engine
 from .etcd import Cable
@@ -118,9 +119,7 @@ class Rig:
         self._stack = contextlib.ExitStack()
 
     async def __aenter__(self) -> "Rig":
-        source = REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
-        library = self.folder / "libnvidia-ml.so.1"
-        subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
+        build_fake_nvml(self.folder)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -88,7 +88,9 @@ def main() -> None:
     binary = parser.parse_args().wattgate
     own = last_json("cargo", "bench", "--quiet", "-p", "wattgate-learn", "--bench", "speed")
     print("| Task | wattgate, steps/s | Stable-Baselines3, steps/s | Ratio |\n|---|---|---|---|")
-    compare("The learner alone, on a task that costs nothing", own["steps"] / own["seconds"], AllLamps)
+    compare(
+        "The learner alone, on a task that costs nothing", own["steps"] / own["seconds"], AllLamps
+    )
     if binary:
         from wattgate.gym import PowerEnv
 

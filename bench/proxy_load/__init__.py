@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.servers import REPOSITORY, Server, serving
+from harness.mocks import build_fake_nvml
+from harness.servers import Server, serving
 
 HERE = Path(__file__).parent
 
@@ -30,9 +31,7 @@ class FakeGpu:
     """The tests' stand-in for NVML. A gate finds it through `environment`."""
 
     def __init__(self, folder: Path) -> None:
-        source = REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
-        library = folder / "libnvidia-ml.so.1"
-        subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
+        build_fake_nvml(folder)
         self._state = folder / "nvml.state"
         self.environment = [f"LD_LIBRARY_PATH={folder}", f"FAKE_NVML_STATE={self._state}"]
         self.set("")

@@ -33,7 +33,8 @@ IMAGE_USER = 10001
 
 def scripts() -> None:
     names = ["deploy/docker/wattgate-entrypoint", "deploy/slurm/job.sbatch"]
-    run("shellcheck", *names, "scripts/package", "scripts/try-install", cwd=ROOT)
+    names += ["scripts/package", "scripts/try-install", "bench/from-test"]
+    run("shellcheck", *names, cwd=ROOT)
 
 
 def workflows() -> None:

@@ -6,13 +6,15 @@ import shutil
 import subprocess
 import threading
 import time
-import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+from harness.mocks import build_fake_nvml
+from harness.servers import OPENER
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
@@ -21,7 +23,6 @@ UNSHARE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # A first process that collects orphans.
 REAPER = ["bash", "-c", '"$@"; exit', "reaper"]
 GPU = "GPU-0000-fake"
-OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def run(*words: object, **options: Any) -> str:
@@ -81,8 +82,7 @@ def enter(wattgate: Path) -> None:
     shutil.copy(wattgate, "/usr/local/bin/wattgate")
     shutil.copy(DEPLOY / "docker/wattgate-entrypoint", "/usr/local/bin")
     write("/usr/local/bin/nvidia-smi", f"#!/bin/sh\necho {GPU}\n").chmod(0o755)
-    source = ROOT / "crates/wattgate/tests/fake_nvml/nvml.c"
-    run("cc", "-shared", "-fPIC", "-pthread", source, "-o", WORK / "libnvidia-ml.so.1")
+    build_fake_nvml(WORK)
     # Above every recipe's budget, so that there are pauses.
     state = write(WORK / "gpus", "gpus=2 watts=700")
     os.environ.update(LD_LIBRARY_PATH=str(WORK), FAKE_NVML_STATE=str(state))

@@ -7,9 +7,10 @@ from urllib.parse import urlencode
 
 import pytest
 
-from harness.servers import REPOSITORY, call, free_ports, serving
+from harness.mocks import build_fake_nvml
+from harness.servers import call, free_ports, serving, tool
 
-from .stage import ODD_NAME, PROMETHEUS, RULES, Gate, engine, tool, wait_for
+from .stage import ODD_NAME, PROMETHEUS, RULES, Gate, engine, wait_for
 
 TREE = """format = 1
 [tree]
@@ -23,11 +24,7 @@ level = [
 
 @pytest.fixture(scope="package")
 def driver(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    source = REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
-    library = folder / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
-    return folder
+    return build_fake_nvml(tmp_path_factory.mktemp("driver")).parent
 
 
 def start_pool(stack, wattgate, folder):

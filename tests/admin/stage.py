@@ -2,14 +2,13 @@
 
 import json
 import os
-import shutil
 import subprocess
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness.servers import OPENER, REPOSITORY, call, free_ports, serving
+from harness.servers import OPENER, REPOSITORY, call, free_ports, serving, tool
 
 RULES = REPOSITORY / "deploy/prometheus"
 ODD_NAME = '<img src=x onerror=alert(1)>"\\'
@@ -21,11 +20,6 @@ def wait_for(what, find):
         assert time.monotonic() < deadline_s, f"never found {what}"
         time.sleep(0.1)
     return found
-
-
-def tool(name, folder):
-    """From scripts/setup's cache, or else from PATH."""
-    return shutil.which(name, path=REPOSITORY / ".cache" / folder) or shutil.which(name)
 
 
 PROMETHEUS, PROMTOOL = (tool(name, "prometheus/usr/bin") for name in ["prometheus", "promtool"])

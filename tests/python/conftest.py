@@ -1,13 +1,11 @@
 """Tests of the installed wheel. `scripts/test` runs them in an environment that has torch."""
 
 import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).parents[2]
+from harness.mocks import build_fake_nvml
 
 # TRL would report each trainer to its makers.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -27,9 +25,8 @@ def own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def fake_gpus(tmp_path):
     """Gives the environment of a machine whose NVML has these settings, which `nvml.c` lists."""
-    source = REPOSITORY / "crates/wattgate/tests/fake_nvml/nvml.c"
-    library, state = tmp_path / "libnvidia-ml.so.1", tmp_path / "nvml-state"
-    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", source, "-o", library], check=True)
+    build_fake_nvml(tmp_path)
+    state = tmp_path / "nvml-state"
 
     def machine(settings):
         draft = tmp_path / "draft"

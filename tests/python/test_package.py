@@ -13,10 +13,10 @@ from types import SimpleNamespace
 
 import numpy
 import pytest
-from conftest import REPOSITORY
 from support import wait_until
 
 import wattgate
+from harness.servers import REPOSITORY
 
 COMMAND = Path(sysconfig.get_path("scripts"), "wattgate")
 

@@ -4,7 +4,6 @@ The model is random, so its text is token numbers, and a prompt counts one token
 """
 
 import argparse
-import contextlib
 import json
 import queue
 import threading
@@ -12,13 +11,15 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import torch
 
-from batching_model import SIZES, SlotModel, largest_size_that_fits
+from harness.mocks import JsonHandler
+
+from .model import SIZES, SlotModel, largest_size_that_fits
 
 PREFILLS_PER_STEP = 16
 
@@ -108,17 +109,8 @@ class Server(ThreadingHTTPServer):
     facts: dict[str, Any]
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class Handler(JsonHandler):
     server: Server
-
-    def log_message(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self) -> None:
         engine = self.server.engine
@@ -128,28 +120,28 @@ class Handler(BaseHTTPRequestHandler):
             "/is_paused": {"is_paused": engine.paused},
             "/stats": {**self.server.facts, "generated_tokens": engine.generated},
         }
-        self._reply(200 if self.path in replies else 404, replies.get(self.path, {}))
+        self.reply(200 if self.path in replies else 404, replies.get(self.path, {}))
 
     def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         url = urlsplit(self.path)
         if url.path == "/pause":
             self.server.engine.pause(keep=parse_qs(url.query).get("mode") == ["keep"])
-            self._reply(200, {"status": "paused"})
+            self.reply(200, {"status": "paused"})
         elif url.path == "/resume":
             self.server.engine.resume()
-            self._reply(200, {"status": "resumed"})
+            self.reply(200, {"status": "resumed"})
         elif url.path == "/v1/completions":
             self._complete(json.loads(body))
         else:
-            self._reply(404, {})
+            self.reply(404, {})
 
     def _complete(self, request: dict[str, Any]) -> None:
         size = self.server.engine.model.size
         words = str(request["prompt"]).split()
         prompt = [zlib.crc32(word.encode()) % size.vocabulary for word in words]
         if not 0 < len(prompt) < size.context:
-            self._reply(400, {"error": {"message": f"send 1 to {size.context - 1} words"}})
+            self.reply(400, {"error": {"message": f"send 1 to {size.context - 1} words"}})
             return
         max_tokens = min(request.get("max_tokens", 16), size.context - len(prompt))
         sequence = Sequence(prompt, max_tokens, streamed=request.get("stream", False))
@@ -159,7 +151,7 @@ class Handler(BaseHTTPRequestHandler):
                 self._stream(sequence)
             else:
                 reason = sequence.events.get()
-                self._reply(200, completion(sequence.tokens, reason) | usage(sequence))
+                self.reply(200, completion(sequence.tokens, reason) | usage(sequence))
         finally:
             sequence.abandoned = True
 
@@ -172,14 +164,6 @@ class Handler(BaseHTTPRequestHandler):
             event = f"data: {data}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
         self.wfile.write(b"0\r\n\r\n")
-
-    def _reply(self, status: int, value: Any) -> None:
-        body = json.dumps(value).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
 
 
 def completion(tokens: list[int], finish_reason: object) -> dict[str, Any]:
