@@ -28,7 +28,7 @@ def row(wattgate: str, evidence: str, original: str, words: list[str], folder: P
         for it in ("power", "throughput")
     ]
     cells += [
-        ", ".join(f"{ours[key] / theirs[key] - 1:+.0%}" for ours, theirs in pairs)
+        ", ".join(f"{ours[key] / theirs[key] - 1:+.1%}" for ours, theirs in pairs)
         for key in ("mean_w", "tokens")
     ]
     return f"| {' | '.join(cells)} |"
