@@ -1,6 +1,6 @@
 //! Closes the loop over a unit's own meter: what it shows beyond the members' readings is load too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,14 +10,22 @@ use crate::layout::Layout;
 /// A meter lags the members, so their every move looks for a moment like a change in other load.
 const RISES_OVER_S: f64 = 4.0;
 const FALLS_OVER_S: f64 = 15.0;
+/// How long a meter may go on showing what the members drew before.
+const LAG_S: f64 = 5.0;
 
 /// By unit. It stands while its meter is stale, and goes when no member names the meter.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Unseen(BTreeMap<String, f64>);
+#[serde(transparent)]
+pub struct Unseen {
+    by_unit_w: BTreeMap<String, f64>,
+    /// What the members of each of those units have lately drawn: its age, and watts.
+    #[serde(skip)]
+    draws: BTreeMap<String, VecDeque<(f64, f64)>>,
+}
 
 impl Unseen {
     pub(crate) fn watts(&self, unit: &str) -> Option<f64> {
-        self.0.get(unit).copied()
+        self.by_unit_w.get(unit).copied()
     }
 
     /// `live` holds each member's unit, or `None` for a silent one, whose draw is then unseen.
@@ -34,17 +42,27 @@ impl Unseen {
             let highest_w = read_w.entry(&meter.unit).or_default();
             *highest_w = highest_w.iter().copied().chain(unit.and(meter.power_w)).reduce(f64::max);
         }
-        self.0.retain(|unit, _| read_w.contains_key(unit));
+        self.by_unit_w.retain(|unit, _| read_w.contains_key(unit));
+        self.draws.retain(|unit, _| read_w.contains_key(unit));
         if read_w.is_empty() {
             return;
         }
         let draws = members().filter_map(|(needs, unit)| Some(((*unit)?, needs.draw_w?)));
         for (unit, drawn_w) in layout.units.iter().zip(layout.sums_w(draws)) {
             let Some(&Some(meter_w)) = read_w.get(&unit.path) else { continue };
-            let now_w = (meter_w - drawn_w).max(0.0);
-            let unseen_w = self.0.entry(unit.path.clone()).or_insert(now_w);
-            let over_s = if now_w > *unseen_w { RISES_OVER_S } else { FALLS_OVER_S };
-            *unseen_w += (elapsed_s / over_s).min(1.0) * (now_w - *unseen_w);
+            let lately = self.draws.entry(unit.path.clone()).or_default();
+            lately.iter_mut().for_each(|(age_s, _)| *age_s += elapsed_s);
+            lately.retain(|(age_s, _)| *age_s <= LAG_S);
+            lately.push_back((0.0, drawn_w));
+            let lowest_w = lately.iter().map(|(_, watts)| *watts).fold(drawn_w, f64::min);
+            // A rise of theirs that the meter has yet to show must not pass for a fall in other load.
+            let [least_w, most_w] = [drawn_w, lowest_w].map(|watts| (meter_w - watts).max(0.0));
+            let unseen_w = self.by_unit_w.entry(unit.path.clone()).or_insert(least_w);
+            let (to_w, over_s) = match least_w > *unseen_w {
+                true => (least_w, RISES_OVER_S),
+                false => (most_w.min(*unseen_w), FALLS_OVER_S),
+            };
+            *unseen_w += (elapsed_s / over_s).min(1.0) * (to_w - *unseen_w);
         }
     }
 }

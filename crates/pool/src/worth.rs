@@ -24,6 +24,8 @@ pub(crate) struct Worth {
     extra_j: f64,
     /// The last figure, and when it was had.
     measured: Option<(f64, f64)>,
+    /// The grant has risen since, so the figure is too low, and must not lose it its share.
+    is_outgrown: bool,
 }
 
 impl Worth {
@@ -33,7 +35,8 @@ impl Worth {
 
     /// `stay_s` is how long a request lasts.
     pub(crate) fn note(&mut self, last: &Moment, now: &Moment, is_hungry: bool, stay_s: f64) {
-        self.measured.take_if(|(_, at_s)| now.now_s - *at_s > LASTS_S);
+        let is_unfair = self.is_outgrown && now.is_outranked;
+        self.measured.take_if(|(_, at_s)| is_unfair || now.now_s - *at_s > LASTS_S);
         let Some(draw_w) = now.draw_w else { return };
         let idle_w = *self.idle_w.insert(self.idle_w.unwrap_or(now.floor_w).min(draw_w));
         if (now.limit_w - self.limit_w).abs() > NEAR * self.limit_w {
@@ -42,6 +45,7 @@ impl Worth {
                 idle_w: self.idle_w,
                 limit_w: now.limit_w,
                 measured: self.measured,
+                is_outgrown: now.limit_w > self.limit_w && !now.is_outranked,
                 ..Self::default()
             };
         }
@@ -62,6 +66,7 @@ impl Worth {
         // A job that counts no tokens is not thereby the worst.
         if self.steady_s >= stay_s + needed_s && self.tokens > 0.0 && self.extra_j > 0.0 {
             self.measured = Some((self.tokens / self.extra_j, now.now_s));
+            self.is_outgrown = false;
         }
     }
 }

@@ -156,6 +156,36 @@ fn a_meter_that_shows_more_than_the_members_takes_that_from_them() {
 }
 
 #[test]
+fn a_rise_that_a_slow_meter_has_yet_to_show_frees_no_watts() {
+    let mut pool = pool_of(&[100.0, 100.0]);
+    let mut rack_w = vec![400.0; 6];
+    for step in 0..240 {
+        if step == 160 {
+            pool.members.iter_mut().for_each(|member| member.demand_w = HUNGRY_W);
+        }
+        let power_w = Some(rack_w[rack_w.len() - 6]);
+        pool.members[0].meter = Some(Meter { unit: "pool".into(), power_w });
+        pool.step();
+        rack_w.push(pool.draw_w() + 200.0);
+    }
+    let peak_w = rack_w.iter().copied().fold(0.0, f64::max);
+    assert!((980.0..=1001.0).contains(&peak_w), "{peak_w}");
+}
+
+#[test]
+fn a_figure_from_before_a_raise_does_not_lose_a_member_its_share() {
+    let mut pool = pool_of(&[HUNGRY_W, HUNGRY_W]);
+    pool.ceiling_w = Some(400.0);
+    pool.run(40.0);
+    // One takes up the raise a little later, so the other is measured at it first.
+    (pool.ceiling_w, pool.members[1].demand_w) = (None, 390.0);
+    pool.run(6.0);
+    pool.members[1].demand_w = HUNGRY_W;
+    pool.run(40.0);
+    assert!(pool.grants_w().iter().all(|watts| *watts > 480.0), "{:?}", pool.grants_w());
+}
+
+#[test]
 fn members_that_pace_are_numbered_without_gaps() {
     let mut pool = pool_of(&[0.0; 4]);
     pool.members[1..].iter_mut().for_each(|member| member.is_pacing = true);
