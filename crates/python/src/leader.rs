@@ -75,11 +75,7 @@ impl Leader {
     ) -> anyhow::Result<Self> {
         let mut admin = args.admin.map(AdminListener::bind).transpose()?;
         if let Some(admin) = &admin {
-            admin.dashboard().attach(
-                &mut spec,
-                admin.address(),
-                args.token.read_for(admin.address())?,
-            )?;
+            admin.attach(&mut spec, args.token.read_for(admin.address())?)?;
         }
         let server = Arc::new(Server::default());
         spec.control = args.control(&spec, job.sampling)?;
@@ -109,10 +105,8 @@ impl Leader {
             monitor.wait_for_proof(PROOF_PATIENCE_S);
         }
         if let Some(admin) = &mut admin {
-            let (monitor, crew) = (monitor.clone(), Arc::clone(crew));
-            admin.dashboard().steer_through(monitor.clone());
-            admin.serve(move || status(&monitor, &crew));
-            tracing::info!("admin on http://{}", admin.address());
+            let crew = Arc::clone(crew);
+            admin.serve(monitor.clone(), move |monitor| status(monitor, &crew));
         }
         let crew = Arc::clone(crew);
         let session = Some((session, companions));

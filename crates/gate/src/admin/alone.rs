@@ -1,4 +1,4 @@
-//! The admin routes for a loop that has no proxy, such as a trainer's.
+//! The admin routes for a loop that has no proxy, such as a trainer's or a wrapped command's.
 
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use socket2::{SockRef, Socket};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
-use wattgate_live::Status;
+use wattgate_live::{Monitor, Spec, Status};
 
-use super::{Dashboard, Snapshot, listener};
+use super::{AdminToken, Dashboard, Snapshot, TokenError, listener};
 use crate::{GateError, Traffic, socket};
 
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(1);
@@ -46,15 +46,26 @@ impl AdminListener {
         self.address
     }
 
-    pub fn dashboard(&self) -> &Dashboard {
-        &self.dashboard
+    /// As [`Dashboard::attach`].
+    pub fn attach(&self, spec: &mut Spec, token: Option<AdminToken>) -> Result<(), TokenError> {
+        self.dashboard.attach(spec, self.address, token)
     }
 
-    pub fn serve(&mut self, status: impl Fn() -> Status + Send + Sync + 'static) {
-        let snapshot =
-            move || Snapshot { status: status(), upstream: None, traffic: Traffic::default() };
+    /// Steers the loop behind `monitor`, and shows what `status` makes of it.
+    pub fn serve(
+        &mut self,
+        monitor: Monitor,
+        status: impl Fn(&Monitor) -> Status + Send + Sync + 'static,
+    ) {
+        self.dashboard.steer_through(monitor.clone());
+        let snapshot = move || Snapshot {
+            status: status(&monitor),
+            upstream: None,
+            traffic: Traffic::default(),
+        };
         if let Some((runtime, listener)) = self.runtime.as_ref().zip(self.listener.take()) {
             runtime.spawn(listener::serve(listener, self.dashboard.clone(), snapshot));
+            tracing::info!("admin on http://{}", self.address);
         }
     }
 }

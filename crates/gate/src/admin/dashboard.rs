@@ -177,7 +177,7 @@ fn is_local(address: SocketAddr) -> bool {
 fn make_token(address: SocketAddr) -> (Access, Option<TokenFile>) {
     match AdminToken::make(address) {
         Ok((token, file)) => {
-            tracing::info!("changes need the token in {}", file.0.display());
+            tracing::info!("changes need the token in {}", file.path.display());
             (Access::Made(token), Some(file))
         }
         Err(error) => {

@@ -1,16 +1,20 @@
 //! `wattgate run`: holds any command under a budget by pacing it.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, ensure};
 use wattgate_control::policy::PolicySpec;
+use wattgate_gate::{AdminListener, AdminToken};
 use wattgate_host::sensor::CpuTarget;
 use wattgate_host::{Journal, PaceError, ProcessPauser};
-use wattgate_live::{Control, Pausable, PauseError, Session};
+use wattgate_live::{Control, Monitor, Pausable, PauseError, Session, Spec};
 
+use super::gate::parse_address;
+use crate::admin_args::TokenArgs;
 use crate::companions::caps::CapsArgs;
 use crate::companions::demand::ScheduleArgs;
 use crate::companions::memory::{MemoryArgs, Subject};
@@ -23,10 +27,16 @@ use crate::status_line::StatusLine;
 use crate::{preflight, wrapped};
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("admin_token_file", |arg| arg.requires("admin")))]
 pub struct Args {
     /// Folder for the run's record
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// Serve the dashboard, /status, /metrics and steering here; beyond loopback it needs a token [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    admin: Option<SocketAddr>,
+    #[command(flatten)]
+    token: TokenArgs,
     #[command(flatten)]
     output: Output,
     /// The command to pace, with its arguments; its exit status passes through
@@ -46,11 +56,18 @@ pub struct Args {
     memory: MemoryArgs,
 }
 
+impl Args {
+    fn admin_token(&self) -> anyhow::Result<Option<AdminToken>> {
+        self.admin.map_or(Ok(None), |address| self.token.read_for(address))
+    }
+}
+
 /// Finds what would stop a start, short of touching devices.
 pub fn check(args: &Args) -> anyhow::Result<()> {
     args.control.rehearse(args.sensor.interval_s)?;
     preflight::sensors(&args.sensor.sensors)?;
     preflight::out_folder(&args.out)?;
+    args.admin_token()?;
     args.schedule.check()?;
     args.caps.check("run")
 }
@@ -62,6 +79,22 @@ fn subject(command: &[OsString]) -> Subject {
     Subject { names: names.collect(), model: Box::new(|| Ok(String::new())) }
 }
 
+/// A port that another job has taken is no reason to lose this one.
+fn listen(
+    address: SocketAddr,
+    token: Option<AdminToken>,
+    spec: &mut Spec,
+) -> Option<AdminListener> {
+    let attempt = || {
+        let admin = AdminListener::bind(address)?;
+        admin.attach(spec, token)?;
+        anyhow::Ok(admin)
+    };
+    attempt()
+        .inspect_err(|why| tracing::warn!("the command runs without an admin listener: {why}"))
+        .ok()
+}
+
 pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
     let reload = args.reload.on_change(configured)?;
     ensure!(
@@ -69,6 +102,7 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
         "give a budget to hold, such as --budget 1200W@30s; `wattgate record` only measures"
     );
     let controller = args.control.controller(args.sensor.interval_s)?;
+    let token = args.admin_token()?;
     let pauses = !args.control.shadow && args.control.policy != PolicySpec::Off;
 
     // Whatever can fail does so before the command starts.
@@ -91,7 +125,11 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
     let caps = args.caps.attach_for_command(&mut spec)?;
     args.memory.attach(&mut spec, subject(&args.command))?;
     reload.attach(&mut spec, &[], |_| {})?;
+    let mut admin = args.admin.and_then(|address| listen(address, token, &mut spec));
     let mut session = Session::start(spec)?;
+    if let Some(admin) = &mut admin {
+        admin.serve(session.monitor(), Monitor::status);
+    }
 
     let started = wrapped::start_with(&args.command, &caps.variables(), args.output, &mut session);
     if let Ok(child) = &started {
@@ -109,6 +147,7 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
     let status_line = StatusLine::plain(session.monitor());
     let status = child.wait().context("cannot learn how the command ended")?;
     session.set_exit_status(status.into());
+    drop(admin);
     let summary = session.stop();
     drop(caps);
     status_line.finish(&summary);

@@ -15,7 +15,7 @@ use crate::scenario_arg::read_text;
 const VERSION: &str = "1";
 const MOST_PROBLEMS: usize = 20;
 const MOST_VALUES: usize = 4096;
-/// The keys of `[gate]` by which `status` and `steer` reach that gate.
+/// The keys of `[gate]`, or else of `[run]`, by which `status` and `steer` reach that run.
 const TO_REACH_GATE: [&str; 2] = ["admin", "admin-token-file"];
 
 #[derive(Debug)]
@@ -75,7 +75,8 @@ impl File {
     pub fn entries(&self, command: &[String]) -> Vec<&Entry> {
         let around = (0..=command.len()).filter_map(|depth| self.tables.get(&command[..depth]));
         let calls_gate = matches!(command, [name] if name == "status" || name == "steer");
-        let gate = self.tables.get(&["gate".to_owned()][..]).filter(|_| calls_gate);
+        let table = |name: &str| self.tables.get(&[name.to_owned()][..]);
+        let gate = table("gate").or_else(|| table("run")).filter(|_| calls_gate);
         let lent = gate.into_iter().flatten().filter(|it| TO_REACH_GATE.contains(&it.key.as_str()));
         let by_key: BTreeMap<_, _> =
             lent.chain(around.flatten()).map(|entry| (&entry.key, entry)).collect();
