@@ -15,6 +15,7 @@
 //! ```
 
 mod calendar;
+mod chronicle;
 mod event;
 mod feed;
 mod file;
@@ -28,6 +29,7 @@ mod series;
 mod span;
 mod tally;
 
+pub use chronicle::Chronicle;
 pub use follower::{Follower, Progress, Step, Window};
 pub use preview::{Preview, Stretch};
 pub use schedule::{Schedule, ScheduleError};

@@ -43,8 +43,8 @@ impl Default for Options {
 }
 
 impl Options {
-    pub const HELPER_VARIABLE: &str = "WATTGATE_CAP_HELPER";
-    pub const USUAL_HELPER: &str = "/run/wattgate/cap.sock";
+    const HELPER_VARIABLE: &str = "WATTGATE_CAP_HELPER";
+    pub(crate) const USUAL_HELPER: &str = "/run/wattgate/cap.sock";
 
     fn helper(&self) -> Option<PathBuf> {
         let usual = Path::new(Self::USUAL_HELPER);

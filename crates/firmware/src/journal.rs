@@ -6,12 +6,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use wattgate_host::{Claim, Place, private_folder, read_versioned};
+use wattgate_host::{Claim, Place, lock_file, private_folder, read_versioned, replace_file};
 
 use crate::driver::{Address, State};
 use crate::error::{FirmwareError, Result};
@@ -81,11 +80,12 @@ impl Page {
         let id = device.id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         let folder = private_folder(state_dir).map_err(|cause| storage(state_dir, &cause))?;
         let path = folder.join(format!("{id}@{}.{EXTENSION}", place.boot_id));
+        let lock = || lock_file(&path.with_extension("lock"));
         let began = Instant::now();
         let mut deadline = began + WAIT_FOR_OWNER;
         loop {
             if let Some(claim) = Claim::take(identity)
-                && let Some(lock) = lock(&path).map_err(|cause| storage(state_dir, &cause))?
+                && let Some(lock) = lock().map_err(|cause| storage(state_dir, &cause))?
             {
                 let (state_dir, device) = (state_dir.to_owned(), device.clone());
                 return Ok(Self { state_dir, path, place, device, _lock: lock, _claim: claim });
@@ -119,9 +119,7 @@ impl Page {
             let text = serde_json::to_vec(&Contents { version: VERSION, place, device, entries })?;
             // The folder is made again if it has been deleted.
             private_folder(&self.state_dir)?;
-            let draft = self.path.with_extension("draft");
-            fs::write(&draft, text)?;
-            fs::rename(draft, &self.path)
+            replace_file(&self.path, &text)
         };
         write().map_err(|cause| storage(&self.state_dir, &cause))
     }
@@ -133,19 +131,6 @@ impl Drop for Page {
             let _ = fs::remove_file(self.path.with_extension(extension));
         }
     }
-}
-
-fn lock(page: &Path) -> io::Result<Option<File>> {
-    let path = page.with_extension("lock");
-    let file = File::options().append(true).create(true).open(&path)?;
-    match file.try_lock() {
-        Err(fs::TryLockError::WouldBlock) => return Ok(None),
-        // On a file system without locks, the claim alone serves.
-        Ok(()) | Err(fs::TryLockError::Error(_)) => {}
-    }
-    // Its last owner may have removed the file since we opened it.
-    let inode = file.metadata()?.ino();
-    Ok(fs::metadata(path).is_ok_and(|named| named.ino() == inode).then_some(file))
 }
 
 fn absent<T>(otherwise: T) -> impl FnOnce(io::Error) -> io::Result<T> {

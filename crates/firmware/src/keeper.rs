@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use wattgate_host::Claim;
 use wattgate_host::keeper::{self, Peer};
+use wattgate_host::{Claim, wait};
 
 use crate::custody::{Custody, Step};
 use crate::error::{FirmwareError, Result};
@@ -84,7 +84,7 @@ fn serve(mut channel: Channel, state_dir: PathBuf) -> io::Result<()> {
         restored.iter().for_each(|it| tracing::warn!("after wattgate's death: {}", it.message));
     }
     // It may still be putting back what an earlier owner left.
-    restore::wait_until(began + KEEP_TRYING, || worker.is_finished());
+    wait::until(KEEP_TRYING.saturating_sub(began.elapsed()), || worker.is_finished());
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use wattgate_host::wait;
 
 use crate::custody::Custody;
 use crate::error::{FirmwareError, Result};
@@ -59,7 +60,8 @@ impl Restoring {
     }
 
     pub fn report_by(&self, deadline: Instant) -> Vec<Restored> {
-        wait_until(deadline, || self.0.iter().all(|(_, progress)| progress.lock().is_done));
+        let patience = deadline.saturating_duration_since(Instant::now());
+        wait::until(patience, || self.0.iter().all(|(_, progress)| progress.lock().is_done));
         let report = |(id, progress): &(String, Arc<Mutex<Progress>>)| {
             let progress = progress.lock();
             let hangs = !progress.is_done && progress.report.is_empty();
@@ -118,10 +120,4 @@ pub(crate) fn abandoned(state_dir: &Path) -> Result<Vec<Restored>> {
         }
     }
     Ok([restoring.report_by(Instant::now() + ABANDONED_DEADLINE), unreadable].concat())
-}
-
-pub(crate) fn wait_until(deadline: Instant, mut is_done: impl FnMut() -> bool) {
-    while !is_done() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(2));
-    }
 }

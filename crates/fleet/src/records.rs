@@ -20,7 +20,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub const HISTORY_S: f64 = 300.0;
+    const HISTORY_S: f64 = 300.0;
 
     pub fn new(spec: Spec) -> Self {
         Self { format: FORMAT, spec, history_s: Some(Self::HISTORY_S), schedule_id: None }
@@ -98,7 +98,7 @@ pub(crate) struct Digest {
     overview: Overview,
     members_left_out: usize,
     /// The latest.
-    events: Vec<EventReport>,
+    pub(crate) events: Vec<EventReport>,
 }
 
 impl Digest {

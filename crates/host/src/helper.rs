@@ -94,12 +94,6 @@ impl Launcher {
     }
 }
 
-/// Starts another wattgate, once its arguments are added. Under Python, the current executable is
-/// the interpreter.
-pub fn own_command() -> io::Result<Command> {
-    Ok(command_for(&own_program()?))
-}
-
 fn command_for(program: &Path) -> Command {
     let mut command = Command::new(program);
     if let Some(launcher) = LAUNCHER.get().filter(|launcher| launcher.program == program) {

@@ -6,14 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use crate::helper::{self, Helper, Role};
-use crate::journal;
 use crate::procfs::{Process, ProcessId};
+use crate::state;
 
 const STATE_DIR: &str = "WATTGATE_KEEPER_STATE_DIR";
 
 /// Starts `wattgate watchdog` as a keeper with its journal in `state_dir`, and gives the socket to it.
 pub fn start(state_dir: &Path) -> io::Result<UnixStream> {
-    let log = journal::private_folder(state_dir)?.join("watchdog.log");
+    let log = state::private_folder(state_dir)?.join("watchdog.log");
     let mut command = Role::Watchdog.command(&helper::own_program()?, "");
     command.env(STATE_DIR, std::path::absolute(state_dir)?);
     // It runs in `/`, and must find the same driver as we do.
@@ -21,7 +21,7 @@ pub fn start(state_dir: &Path) -> io::Result<UnixStream> {
         let folders = std::env::split_paths(&folders).filter_map(|it| std::path::absolute(it).ok());
         command.env("LD_LIBRARY_PATH", std::env::join_paths(folders).map_err(io::Error::other)?);
     }
-    if let Ok(log) = journal::private_file().append(true).create(true).open(log) {
+    if let Ok(log) = state::private_file().append(true).create(true).open(log) {
         command.stderr(log);
     }
     let Helper { mut process, socket } = Helper::spawn(command)?;

@@ -8,15 +8,17 @@ pub mod keeper;
 mod pace;
 mod procfs;
 pub mod sensor;
-mod wait;
+mod state;
+pub mod wait;
 mod watchdog;
 
 pub use child::{ChildCommand, ChildStdout, SpawnError, defer_ending_signals};
 pub use claim::Claim;
-pub use helper::{Launcher, own_command, serve_as_helper};
+pub use helper::{Launcher, serve_as_helper};
 pub use journal::{
     EngineCalls, Holder, Journal, JournalEntry, JournalError, Place, ResumeCall, ResumeEngine,
-    private_folder, read_versioned, repair_abandoned, state_dir,
+    read_versioned, repair_abandoned,
 };
 pub use pace::{PaceError, ProcessPauser, vet_command};
+pub use state::{lock_file, make_private, private_folder, replace_file, state_dir};
 pub use watchdog::SilentHold;

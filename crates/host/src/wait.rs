@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Polls, ever more slowly, until `done` or until `patience` has passed. Returns whether it is done.
-pub(crate) fn until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
+pub fn until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     while !done() {
         let waited = started.elapsed();

@@ -1,4 +1,4 @@
-//! The run's monotonic clock, and bounded waits for the loop's threads.
+//! The run's monotonic clock, and the sleep of the loop's threads.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -25,18 +25,6 @@ impl Clock {
 
     pub(crate) fn instant(self, at_s: f64) -> Instant {
         self.0 + Duration::try_from_secs_f64(at_s).unwrap_or_default()
-    }
-
-    /// Waits for threads that may be stuck for good. False if `done` did not come in time.
-    pub(crate) fn wait_for(self, most_s: f64, mut done: impl FnMut() -> bool) -> bool {
-        let deadline_s = self.now_s() + most_s;
-        while !done() {
-            if self.now_s() >= deadline_s {
-                return false;
-            }
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        true
     }
 }
 

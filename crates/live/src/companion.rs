@@ -7,7 +7,7 @@ use wattgate_control::pacing::Seat;
 use wattgate_control::{Budget, Controller, Decision, Input};
 use wattgate_record::{EventKind, Recorder, Sample};
 
-use crate::steering::Asks;
+use crate::budgets::Budgets;
 use crate::{Alarm, Monitor, Status, Steer, SteerError};
 
 /// Called on the tick's thread, so it must not block: slow work belongs on a thread of its own.
@@ -21,6 +21,15 @@ pub trait Companion: Send {
     fn after(&mut self, _turn: &mut Turn, _decision: Option<&Decision>) {}
 }
 
+/// What companions ask of the loop. Each tick begins with none.
+#[derive(Debug, Default)]
+pub(crate) struct Asks {
+    pub(crate) is_waiting: bool,
+    pub(crate) seat: Option<Seat>,
+    pub(crate) duty_if_silent: Option<f64>,
+    cap_if_silent_w: Option<f64>,
+}
+
 /// One tick, as a companion sees it.
 pub struct Turn<'a> {
     /// Seconds since the run began.
@@ -30,7 +39,9 @@ pub struct Turn<'a> {
     pub samples: &'a [Sample],
     /// `None` in a run that only measures.
     pub controller: Option<&'a mut Controller>,
-    pub(crate) asks: Option<&'a mut Asks>,
+    pub(crate) budgets: Option<&'a mut Budgets>,
+    pub(crate) asks: &'a mut Asks,
+    pub(crate) steered_shadow: Option<bool>,
     pub(crate) monitor: &'a Monitor,
     pub(crate) status: &'a mut Status,
     pub(crate) alarms: &'a mut Vec<Alarm>,
@@ -44,60 +55,50 @@ impl Turn<'_> {
 
     /// Keeps the budget at `place` under `watts` for this tick. The lowest ceiling wins.
     pub fn hold_under(&mut self, place: usize, watts: f64, cause: &'static str) {
-        if let Some(asks) = &mut self.asks {
-            asks.budgets.hold_under(place, watts, cause);
+        if let Some(budgets) = &mut self.budgets {
+            budgets.hold_under(place, watts, cause);
         }
     }
 
     /// The budget at `place` as the operator or the pool set it, without ceilings.
     pub fn own_budget(&self, place: usize) -> Option<Budget> {
-        self.asks.as_ref()?.budgets.own(place)
-    }
-
-    pub fn own_budget_w(&self, place: usize) -> Option<f64> {
-        self.own_budget(place).map(|budget| budget.watts)
+        self.budgets.as_ref()?.own(place)
     }
 
     /// Gives the [`Granted`](crate::Granted) budget for this tick.
     pub fn grant(&mut self, budget: Budget) {
-        if let Some(asks) = &mut self.asks {
-            asks.budgets.grant(budget);
+        if let Some(budgets) = &mut self.budgets {
+            budgets.grant(budget);
         }
     }
 
     /// Starts as little work as it can on this tick, so that another job goes first.
     pub fn wait(&mut self) {
-        if let Some(asks) = &mut self.asks {
-            asks.is_waiting = true;
-        }
+        self.asks.is_waiting = true;
     }
 
     /// Takes turns at pausing with the other `slots`, by the wall clock. Call it in `before`, on
     /// every tick for as long as it applies. Only members with the same period cancel each other.
     pub fn interleave(&mut self, slot: u32, slots: u32) {
-        if let Some(asks) = &mut self.asks {
-            asks.seat = Seat::new(slot, slots);
-        }
+        self.asks.seat = Seat::new(slot, slots);
     }
 
     /// If the loop freezes or hangs, the workload is paced at `duty`, and steered caps add up to no
     /// more than `cap_w`. Call it in `before`, on every tick for as long as it applies. It does
     /// nothing in shadow, and no pacing before that is proven, when `input.pacing` is set.
     pub fn hold_if_silent(&mut self, duty: f64, cap_w: Option<f64>) {
-        if let Some(asks) = &mut self.asks {
-            asks.duty_if_silent = (duty < 1.0).then(|| duty.max(0.0));
-            asks.cap_if_silent_w = cap_w.filter(|watts| watts.is_finite());
-        }
+        self.asks.duty_if_silent = (duty < 1.0).then(|| duty.max(0.0));
+        self.asks.cap_if_silent_w = cap_w.filter(|watts| watts.is_finite());
     }
 
     /// In `after`, what [`Turn::hold_if_silent`] has asked of the caps on this tick.
     pub fn cap_if_silent_w(&self) -> Option<f64> {
-        self.asks.as_ref()?.cap_if_silent_w
+        self.asks.cap_if_silent_w
     }
 
     /// Whether the last [`Steer::Shadow`] asked for shadow; `None` if there has been none.
     pub fn steered_shadow(&self) -> Option<bool> {
-        self.asks.as_ref()?.steered_shadow
+        self.steered_shadow
     }
 
     /// As [`Monitor::steer`]. From `before`, the change takes effect on this tick.
@@ -126,9 +127,9 @@ impl Turn<'_> {
         self.status.tokens = tokens;
     }
 
-    /// Adds a key to the status, or replaces its value.
-    pub fn publish(&mut self, key: &str, value: impl Serialize) {
-        self.status.more.insert(key.to_owned(), serde_json::to_value(value).unwrap_or_default());
+    /// Adds a key to the status, or replaces its value. It stays, so publish only what has changed.
+    pub fn publish(&mut self, key: &'static str, value: impl Serialize) {
+        self.status.more.insert(key, serde_json::to_value(value).unwrap_or_default());
     }
 }
 

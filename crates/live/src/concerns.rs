@@ -1,24 +1,21 @@
 //! What the controller says of its levers and of the user's goals.
 
-use serde_json::json;
 use wattgate_control::{Authority, Controller, GoalStanding};
 
 use crate::{Alarm, Status};
 
-/// Puts them in `status`, and gives the alarms that follow from them.
-pub(crate) fn publish(controller: &Controller, status: &mut Status) -> Vec<Alarm> {
-    let (levers, goals) = (controller.authority(), controller.goal_standings());
-    status.more.insert("authority".into(), json!(levers));
-    if !goals.is_empty() {
-        status.more.insert("goals".into(), json!(goals));
-    }
-    if let Some(limit) = controller.batch_limit() {
-        status.more.insert("batch_limit".into(), json!(limit));
-    }
-    inert_levers(&levers).into_iter().chain(missed_goals(&goals)).collect()
+pub(crate) fn publish(controller: &Controller, status: &mut Status) {
+    status.authority = Some(controller.authority());
+    status.goals = controller.goal_standings();
+    status.batch_limit = controller.batch_limit();
+}
+
+pub(crate) fn alarms(status: &Status) -> [Option<Alarm>; 2] {
+    [status.authority.as_deref().and_then(inert_levers), missed_goals(&status.goals)]
 }
 
 fn inert_levers(levers: &[Authority]) -> Option<Alarm> {
+    levers.iter().find(|lever| lever.inert)?;
     let (inert, sound): (Vec<&Authority>, Vec<&Authority>) =
         levers.iter().partition(|lever| lever.inert);
     let names =
@@ -32,7 +29,7 @@ fn inert_levers(levers: &[Authority]) -> Option<Alarm> {
         "{} did not move power when tried, so no more work is held back that way; {next}",
         names(&inert).join(" and ")
     );
-    (!inert.is_empty()).then_some(Alarm { name: "no_authority", message })
+    Some(Alarm { name: "no_authority", message })
 }
 
 fn missed_goals(goals: &[GoalStanding]) -> Option<Alarm> {
@@ -42,9 +39,10 @@ fn missed_goals(goals: &[GoalStanding]) -> Option<Alarm> {
             Some(format!("{} is {:.3} against {}", goal.name, goal.value?, goal.limit))
         })
         .collect();
+    missed.first()?;
     let message = format!(
         "{}; the allowed levers may not reach it, and where it conflicts with a power budget, power wins",
         missed.join(", and ")
     );
-    (!missed.is_empty()).then_some(Alarm { name: "goal_missed", message })
+    Some(Alarm { name: "goal_missed", message })
 }

@@ -1,7 +1,7 @@
 //! The conditions that raise alarms, each with what an operator needs to know.
 
 use wattgate_control::units::format_duration;
-use wattgate_control::{Budget, Config, Device, ScopedBudget, Standing, State};
+use wattgate_control::{Config, Device, ScopedBudget, Standing, State};
 
 use crate::gauges::Gauges;
 use crate::{Alarm, PacingState};
@@ -14,8 +14,7 @@ fn alarm(name: &'static str, message: String) -> Option<Alarm> {
 }
 
 pub(crate) fn budget_of(standing: &Standing) -> ScopedBudget {
-    let budget = Budget { watts: standing.watts, window_s: standing.window_s };
-    ScopedBudget { scope: standing.scope, budget }
+    ScopedBudget { scope: standing.scope, budget: standing.budget() }
 }
 
 pub(crate) fn stale(now_s: f64, devices: &[Device], gauges: &Gauges) -> Option<Alarm> {

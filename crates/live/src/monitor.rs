@@ -1,14 +1,16 @@
 //! A view of a running loop, for any thread.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use wattgate_control::State;
+use wattgate_host::wait;
 
 use crate::clock::Clock;
 use crate::pacer::Link;
 use crate::remote::{Remote, Steer, SteerError};
-use crate::{Alarm, MeterStatus, PacingState, Status, conditions};
+use crate::{Alarm, PacingState, Status, conditions};
 
 /// A loop that has not ticked for this long, or five intervals, has stalled.
 pub(crate) fn stalled_after_s(interval_s: f64) -> f64 {
@@ -20,7 +22,6 @@ pub(crate) struct Published {
     pub(crate) status: Status,
     pub(crate) mean_w: Option<f64>,
     pub(crate) ever_raised: Vec<Alarm>,
-    pub(crate) other_meters: Vec<MeterStatus>,
 }
 
 #[derive(Debug)]
@@ -44,8 +45,7 @@ impl Monitor {
         status: Status,
         remote: Remote,
     ) -> Self {
-        let (ever_raised, other_meters) = (Vec::new(), Vec::new());
-        let published = Mutex::new(Published { status, mean_w: None, ever_raised, other_meters });
+        let published = Mutex::new(Published { status, mean_w: None, ever_raised: Vec::new() });
         Self(Arc::new(Shared { clock, interval_s, link, published, remote: Mutex::new(remote) }))
     }
 
@@ -64,14 +64,12 @@ impl Monitor {
         let silent_s = self.0.clock.now_s() - status.uptime_s;
         if silent_s > stalled_after_s(self.0.interval_s) {
             (status.power_w, status.state, status.duty) = (None, State::Stale, 1.0);
+            for meter in &mut status.other_meters {
+                (meter.power_w, meter.estimated_w) = (None, None);
+            }
             status.alarms.extend(conditions::loop_stalled(silent_s));
         }
         status
-    }
-
-    /// The meters that are read beside the main total. The status has them too, in `more`.
-    pub fn other_meters(&self) -> Vec<MeterStatus> {
-        self.0.published.lock().other_meters.clone()
     }
 
     pub fn pacing(&self) -> PacingState {
@@ -80,7 +78,8 @@ impl Monitor {
 
     /// Waits up to `most_s` for the first attempt to prove pacing, and gives the state then.
     pub fn wait_for_proof(&self, most_s: f64) -> PacingState {
-        self.0.clock.wait_for(most_s, || self.pacing() != PacingState::Proving);
+        let patience = Duration::try_from_secs_f64(most_s).unwrap_or_default();
+        wait::until(patience, || self.pacing() != PacingState::Proving);
         self.pacing()
     }
 

@@ -6,12 +6,13 @@
 
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use parking_lot::Mutex;
 use wattgate_control::meter::SensorTraits;
 use wattgate_host::sensor::{Sensor, SensorError, SensorSet, TelemetryReader};
+use wattgate_host::wait;
 
 use crate::clock::{Clock, Stop, next_turn_s};
 use crate::gauges::Gauges;
@@ -20,7 +21,7 @@ use crate::schedule::Schedule;
 const TELEMETRY_PERIOD_S: f64 = 1.0;
 /// Over a shorter span, a counter's granularity would pass for a peak.
 const SHORTEST_LAST_SPAN_S: f64 = 0.05;
-const LAST_READ_DEADLINE_S: f64 = 0.5;
+const LAST_READ_DEADLINE: Duration = Duration::from_millis(500);
 /// Rounds that usually take longer would read the devices at too different times.
 const SLOWEST_ROUND_S: f64 = 0.01;
 const HUNG_IN_A_ROUND_S: f64 = 0.1;
@@ -127,8 +128,8 @@ impl Pollers {
         Ok(poller)
     }
 
-    pub(crate) fn wait_for_first_reads(&self, most_s: f64) {
-        self.clock.wait_for(most_s, || {
+    pub(crate) fn wait_for_first_reads(&self, patience: Duration) {
+        wait::until(patience, || {
             let gauges = self.gauges.lock();
             self.rounds.watch(self.clock.now_s(), &gauges);
             gauges.devices.iter().all(|gauge| gauge.polls > 0)
@@ -144,7 +145,7 @@ impl Pollers {
     pub(crate) fn stop(&mut self) {
         self.ask_to_stop();
         let threads = std::mem::take(&mut self.threads);
-        self.clock.wait_for(LAST_READ_DEADLINE_S, || threads.iter().all(JoinHandle::is_finished));
+        wait::until(LAST_READ_DEADLINE, || threads.iter().all(JoinHandle::is_finished));
     }
 
     /// Gives back logins and the like, which can take seconds.

@@ -2,36 +2,37 @@
 
 use std::io;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
 
 use thiserror::Error;
-use wattgate_control::policy::PolicySpec;
-use wattgate_control::{Controller, EnergyHistory, Provenance, Reason, Scope, Signals, State};
-use wattgate_host::sensor::{SensorError, SensorSet};
+use wattgate_control::{EnergyHistory, Scope};
+use wattgate_host::sensor::SensorError;
+use wattgate_host::wait;
 use wattgate_record::{EventKind, Manifest, RecordError, Recorder, Totals};
 
 use crate::alarms::Alarms;
-use crate::budgets::{Budgets, Granted};
+use crate::budgets::Budgets;
 use crate::clock::{Clock, Stop, next_turn_s};
 use crate::companion::{Companion, Companions};
 use crate::herald::Herald;
 use crate::ledger::Ledger;
 use crate::other_meter::OtherMeter;
-use crate::pacer::{self, HandsOff, Link, Plan};
+use crate::pacer::{self, Link};
 use crate::poller::{Pollers, Purpose};
-use crate::remote::{BeforeEnforcing, Remote};
 use crate::steering::Steering;
 use crate::tick::Ticker;
-use crate::{Monitor, PacingState, Pausable, Status, Summary, Workload, conditions, scopes};
+use crate::vitals::Vitals;
+use crate::{Control, Monitor, PacingState, Spec, Status, Summary, conditions, scopes};
 
 const INTERVALS_S: RangeInclusive<f64> = 0.001..=3600.0;
-const FIRST_READ_DEADLINE_S: f64 = 0.5;
-const RESUME_DEADLINE_S: f64 = 4.0;
+const FIRST_READ_DEADLINE: Duration = Duration::from_millis(500);
+const RESUME_DEADLINE: Duration = Duration::from_secs(4);
 /// Enough to compare the main total with a meter that is a minute behind.
 const MAIN_HISTORY_S: f64 = 200.0;
-const LAST_TICK_DEADLINE_S: f64 = 2.0;
+const LAST_TICK_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Error)]
 pub enum StartError {
@@ -47,104 +48,6 @@ pub enum StartError {
     Record(#[from] RecordError),
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
-}
-
-/// A controller and the levers that it may use.
-pub struct Control {
-    pub controller: Controller,
-    /// The policy that the controller was built with.
-    pub policy: PolicySpec,
-    pub workload: Option<Arc<dyn Workload>>,
-    /// Dropped on the pacer's thread, after the last resume.
-    pub pausable: Option<Box<dyn Pausable>>,
-    /// For the jitter of the pacing period.
-    pub seed: u64,
-    pub granted: Option<Granted>,
-    pub before_enforcing: Option<BeforeEnforcing>,
-}
-
-impl Control {
-    /// With no lever yet.
-    pub fn new(controller: Controller, policy: PolicySpec) -> Self {
-        let (workload, pausable, granted, before_enforcing) = (None, None, None, None);
-        Self { controller, policy, workload, pausable, seed: 0, granted, before_enforcing }
-    }
-
-    fn remote(&self) -> Remote {
-        let (config, is_off) = (self.controller.config().clone(), self.policy == PolicySpec::Off);
-        let mut remote = Remote::new(config, is_off, self.granted);
-        remote.before_enforcing.clone_from(&self.before_enforcing);
-        remote
-    }
-
-    fn describe(&self, manifest: &mut Manifest) {
-        let config = self.controller.config();
-        manifest.budgets.clone_from(&config.budgets);
-        manifest.max_violations = Some(config.max_violations);
-        manifest.shadow = config.shadow;
-        if manifest.policy.is_none() {
-            let weights = match &self.policy {
-                // A pipe could not be read a second time.
-                PolicySpec::Ppo(Some(file)) if file.is_file() => std::fs::read(file).ok(),
-                PolicySpec::Ppo(None) => Some(wattgate_control::policy::ppo::SHIPPED.to_vec()),
-                _ => None,
-            };
-            manifest.set_policy(&self.policy.to_string(), weights.as_deref());
-        }
-        manifest.set("guarded", config.guarded);
-        manifest.set("ramp_w_per_s", config.ramp_w_per_s);
-        manifest.set("min_concurrency", config.min_concurrency);
-        manifest.set("max_concurrency", config.max_concurrency);
-        manifest.set("min_duty", config.min_duty);
-        manifest.set("goals", serde_json::json!(config.goals));
-        manifest.set("seed", self.seed);
-    }
-
-    fn plan(&self, interval_s: f64) -> Plan {
-        let config = self.controller.config();
-        let hands_off = match self.policy {
-            PolicySpec::Off => Some(HandsOff::PolicyOff),
-            _ => config.shadow.then_some(HandsOff::Shadow),
-        };
-        Plan {
-            shortest_window_s: config.shortest_window_s(),
-            interval_s,
-            seed: self.seed,
-            hands_off,
-        }
-    }
-}
-
-/// What a [`Session`] is to do.
-pub struct Spec {
-    /// A job of several processes adds the devices that only its other ranks can read.
-    pub sensors: SensorSet,
-    /// Read and recorded beside the main total, and never added to it.
-    pub other_meters: Vec<SensorSet>,
-    /// Add the command's own settings. The session adds the sensor's and the controller's.
-    pub manifest: Manifest,
-    /// Where to keep the run's record, if anywhere.
-    pub out: Option<PathBuf>,
-    /// `None` only measures.
-    pub control: Option<Control>,
-    pub companions: Vec<Box<dyn Companion>>,
-    /// Keeps alarms out of the log. The status, the summary and the record still have them.
-    pub quiet: bool,
-}
-
-impl Spec {
-    /// Only measures, and keeps no record. `command` is the name that a record gives the run.
-    pub fn new(command: &str, sensors: SensorSet, interval_s: f64) -> Self {
-        Self {
-            manifest: scopes::manifest_of(command, &sensors, interval_s),
-            sensors,
-            other_meters: Vec::new(),
-            out: None,
-            control: None,
-            companions: Vec::new(),
-            quiet: false,
-        }
-    }
 }
 
 /// A running loop. Dropping it stops it too.
@@ -194,7 +97,13 @@ impl Session {
         let link = Arc::new(Link::new());
         let remote = control.as_ref().map(Control::remote).unwrap_or_default();
         let mut session = Self {
-            monitor: Monitor::new(clock, interval_s, link.clone(), first_status(&manifest), remote),
+            monitor: Monitor::new(
+                clock,
+                interval_s,
+                link.clone(),
+                Status::starting(&manifest),
+                remote,
+            ),
             pollers,
             other_pollers,
             other_recorders: Vec::new(),
@@ -245,12 +154,12 @@ impl Session {
             last_tick_s: 0.0,
             steering,
             companions: Companions { sound: companions, one_has_failed: false },
-            signals: Signals::default(),
+            vitals: Vitals::new(manifest.devices.len()),
             recorder: self.recorder.clone(),
             herald: Herald::default(),
             ledger: Ledger::new(manifest.devices.len()),
             alarms: Alarms::default(),
-            status: first_status(&manifest),
+            status: Status::starting(&manifest),
             advise_at_s: if self.pacer.is_some() { f64::INFINITY } else { 0.0 },
             devices: manifest.devices,
         };
@@ -323,7 +232,7 @@ impl Session {
             provenance: status.provenance,
             energy_j: status.energy_j,
             mean_w: published.mean_w,
-            other_meters: published.other_meters,
+            other_meters: status.other_meters,
             tokens: totals.tokens,
             paused_s: totals.paused_s,
             shadow: status.shadow,
@@ -339,17 +248,15 @@ impl Session {
 
     /// False if the pacer is stuck in a call to the workload.
     fn stop_threads(&mut self) -> bool {
-        let clock = self.monitor.clock();
         self.monitor.link().stop();
         let pacer = self.pacer.take();
-        let resumed =
-            clock.wait_for(RESUME_DEADLINE_S, || pacer.iter().all(JoinHandle::is_finished));
+        let resumed = wait::until(RESUME_DEADLINE, || pacer.iter().all(JoinHandle::is_finished));
         self.other_pollers.iter().for_each(Pollers::ask_to_stop);
         self.pollers.stop();
         self.other_pollers.iter_mut().for_each(Pollers::stop);
         self.stop.set();
         let threads = std::mem::take(&mut self.threads);
-        clock.wait_for(LAST_TICK_DEADLINE_S, || threads.iter().all(JoinHandle::is_finished));
+        wait::until(LAST_TICK_DEADLINE, || threads.iter().all(JoinHandle::is_finished));
         resumed
     }
 }
@@ -361,38 +268,11 @@ impl Drop for Session {
 }
 
 fn check_first_reads(pollers: &Pollers, manifest: &Manifest) -> Result<(), StartError> {
-    pollers.wait_for_first_reads(FIRST_READ_DEADLINE_S);
+    pollers.wait_for_first_reads(FIRST_READ_DEADLINE);
     for (device, gauge) in manifest.devices.iter().zip(&pollers.gauges.lock().devices) {
         if let Some(SensorError::Unusable(why)) = gauge.failing() {
             return Err(StartError::Unreadable { device: device.id.clone(), why: why.clone() });
         }
     }
     Ok(())
-}
-
-fn first_status(manifest: &Manifest) -> Status {
-    let provenance = manifest.devices.iter().map(|device| device.provenance).max();
-    Status {
-        uptime_s: 0.0,
-        sensor: manifest.sensor.clone(),
-        provenance: provenance.unwrap_or(Provenance::Estimated),
-        power_w: None,
-        energy_j: 0.0,
-        dropped_readings: 0,
-        in_flight: 0,
-        queued: 0,
-        tokens: 0,
-        policy: manifest.policy.clone().unwrap_or_else(|| PolicySpec::Off.to_string()),
-        shadow: manifest.shadow,
-        limit: u32::MAX,
-        duty: 1.0,
-        state: State::Starting,
-        reason: Reason::Policy,
-        budgets: Vec::new(),
-        budget_causes: Vec::new(),
-        pinned: false,
-        pacing_gain: None,
-        alarms: Vec::new(),
-        more: serde_json::Map::new(),
-    }
 }

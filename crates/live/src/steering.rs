@@ -3,38 +3,27 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use wattgate_control::pacing::Seat;
 use wattgate_control::{Allowance, Config, Controller, Decision, Input, Reason, State};
 use wattgate_record::EventKind;
 
 use crate::budgets::Budgets;
+use crate::companion::Asks;
 use crate::pacer::{Link, Order};
-use crate::{Alarm, PacingState, Status, Steer, Workload, concerns};
+use crate::{PacingState, Status, Steer, Workload, concerns};
 
 /// Under this share of the lowest budget, too little is running for a trial pause to show much.
 const LEAST_POWER_FOR_TRIAL: f64 = 0.5;
-
-/// What companions ask of the loop. They ask again on every tick.
-#[derive(Debug, Default)]
-pub(crate) struct Asks {
-    pub(crate) budgets: Budgets,
-    pub(crate) is_waiting: bool,
-    pub(crate) seat: Option<Seat>,
-    /// Not an ask: the mode that an operator last chose.
-    pub(crate) steered_shadow: Option<bool>,
-    pub(crate) duty_if_silent: Option<f64>,
-    pub(crate) cap_if_silent_w: Option<f64>,
-}
 
 pub(crate) struct Steering {
     pub(crate) config: Config,
     /// `None` once it has panicked.
     controller: Option<Controller>,
-    asks: Asks,
+    budgets: Budgets,
+    /// The mode that an operator last chose.
+    pub(crate) steered_shadow: Option<bool>,
     workload: Option<Arc<dyn Workload>>,
     link: Arc<Link>,
     allowed_sequences: u32,
-    pub(crate) concerns: Vec<Alarm>,
 }
 
 impl Steering {
@@ -49,11 +38,11 @@ impl Steering {
         Self {
             config,
             controller: Some(controller),
-            asks: Asks { budgets, ..Asks::default() },
+            budgets,
+            steered_shadow: None,
             workload,
             link,
             allowed_sequences,
-            concerns: Vec::new(),
         }
     }
 
@@ -69,13 +58,8 @@ impl Steering {
         self.controller.as_mut()
     }
 
-    pub(crate) fn for_companions(&mut self) -> (Option<&mut Controller>, Option<&mut Asks>) {
-        (self.controller.as_mut(), Some(&mut self.asks))
-    }
-
-    pub(crate) fn begin_turn(&mut self) {
-        let asks = &mut self.asks;
-        (asks.seat, asks.duty_if_silent, asks.cap_if_silent_w) = (None, None, None);
+    pub(crate) fn for_companions(&mut self) -> (Option<&mut Controller>, Option<&mut Budgets>) {
+        (self.controller.as_mut(), Some(&mut self.budgets))
     }
 
     /// Applies the operator's changes and the companions' ceilings, and gives what to record.
@@ -87,10 +71,10 @@ impl Steering {
         let Some(controller) = &mut self.controller else { return Vec::new() };
         for (steer, _) in &steers {
             if let Steer::Shadow(shadow) = steer {
-                self.asks.steered_shadow = Some(*shadow);
+                self.steered_shadow = Some(*shadow);
             }
         }
-        let budgets = &mut self.asks.budgets;
+        let budgets = &mut self.budgets;
         let mut events: Vec<_> =
             steers.iter().map(|(steer, by)| steer.apply(by, controller, budgets)).collect();
         events.extend(budgets.apply(controller));
@@ -118,6 +102,7 @@ impl Steering {
         &mut self,
         now_s: f64,
         input: &Input,
+        asks: &Asks,
         status: &mut Status,
     ) -> Option<Decision> {
         if let Some(load) = input.load {
@@ -125,19 +110,19 @@ impl Steering {
                 (load.in_flight, load.queued, load.tokens);
         }
         let Some(mut decision) = self.decide(now_s, input, status) else {
-            self.apply_without_controller(now_s, status);
+            self.apply_without_controller(now_s, asks, status);
             return None;
         };
         self.allowed_sequences = decision.allowance.sequences;
         let fit_for_trial = self.fit_for_trial(input, &decision);
-        if std::mem::take(&mut self.asks.is_waiting) && !self.config.shadow {
+        if asks.is_waiting && !self.config.shadow {
             decision.allowance = Allowance::CLOSED;
             // A queue can wait; work that has none is paced.
             if input.pacing.is_some() && input.load.is_none_or(|load| load.queued == 0) {
                 decision.duty = self.config.min_duty;
             }
         }
-        let order = Order { duty: decision.duty, fit_for_trial, ..self.order(now_s) };
+        let order = Order { duty: decision.duty, fit_for_trial, ..self.order(now_s, asks) };
         self.apply(decision.allowance, order);
         (status.limit, status.duty) = (decision.command.limit(), decision.command.duty());
         (status.state, status.reason) = (decision.state, decision.reason);
@@ -152,7 +137,7 @@ impl Steering {
             let decision = controller.step(now_s, input);
             status.budgets = controller.standings();
             status.pacing_gain = controller.pacing_gain();
-            self.concerns = concerns::publish(&controller, status);
+            concerns::publish(&controller, status);
             decision
         }));
         self.controller = decision.is_ok().then_some(controller);
@@ -160,17 +145,17 @@ impl Steering {
     }
 
     /// The job goes on: paced only as it would be in a silence, and at the last concurrency limit.
-    fn apply_without_controller(&self, now_s: f64, status: &mut Status) {
+    fn apply_without_controller(&self, now_s: f64, asks: &Asks, status: &mut Status) {
         let sequences = self.allowed_sequences.max(self.config.min_concurrency);
-        let order = self.order(now_s).without_controller();
+        let order = self.order(now_s, asks).without_controller();
         self.apply(Allowance { sequences, ..Allowance::OPEN }, order);
         (status.duty, status.state, status.reason) =
             (order.duty, State::PolicyFault, Reason::PolicyFault);
     }
 
-    fn order(&self, at_s: f64) -> Order {
-        let (shadow, seat) = (self.config.shadow, self.asks.seat);
-        let duty_if_silent = self.asks.duty_if_silent.filter(|_| !shadow);
+    fn order(&self, at_s: f64, asks: &Asks) -> Order {
+        let (shadow, seat) = (self.config.shadow, asks.seat);
+        let duty_if_silent = asks.duty_if_silent.filter(|_| !shadow);
         Order { at_s, shadow, seat, duty_if_silent, ..Order::RUN }
     }
 

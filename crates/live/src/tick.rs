@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use wattgate_control::meter::{Basis, PowerSpan};
-use wattgate_control::{Device, EnergyHistory, Input, Signals, State};
+use wattgate_control::{Device, EnergyHistory, Input, State};
 use wattgate_record::{DecisionRow, EventKind, Recorder, Sample};
 
 use crate::alarms::{Alarms, Change};
-use crate::companion::{Companion, Companions, Turn};
+use crate::companion::{Asks, Companion, Companions, Turn};
 use crate::gauges::Gauges;
 use crate::herald::Herald;
 use crate::ledger::Ledger;
@@ -16,7 +16,8 @@ use crate::monitor::{Monitor, Published};
 use crate::other_meter::{MainTotal, OtherMeter};
 use crate::poller::Rounds;
 use crate::steering::Steering;
-use crate::{Alarm, Status, conditions};
+use crate::vitals::Vitals;
+use crate::{Alarm, Status, concerns, conditions};
 
 /// The status gives the mean over this long, since a paced load ripples from tick to tick.
 const SHOWN_SPAN_S: f64 = 1.0;
@@ -35,7 +36,7 @@ pub(crate) struct Ticker {
     pub(crate) last_tick_s: f64,
     pub(crate) steering: Option<Steering>,
     pub(crate) companions: Companions,
-    pub(crate) signals: Signals,
+    pub(crate) vitals: Vitals,
     pub(crate) recorder: Option<Recorder>,
     pub(crate) herald: Herald,
     pub(crate) ledger: Ledger,
@@ -62,11 +63,13 @@ impl Ticker {
         drop(gauges);
         present.extend(self.read_other_meters(now_s, is_last, power, age_s));
 
-        self.steering.iter_mut().for_each(Steering::begin_turn);
+        let mut asks = Asks::default();
         let levers = self.steering.as_ref().map(|steering| steering.input(now_s));
         let mut input =
-            Input { power, signals: self.signals(&samples), ..levers.unwrap_or_default() };
-        self.visit(now_s, &mut input, &samples, &mut present, |one, turn| one.before(turn));
+            Input { power, signals: self.vitals.take(&samples), ..levers.unwrap_or_default() };
+        self.visit(now_s, &mut input, &samples, &mut asks, &mut present, |one, turn| {
+            one.before(turn)
+        });
         let decision = match &mut self.steering {
             Some(steering) if is_last => {
                 self.status.tokens = steering.tokens().unwrap_or(0);
@@ -82,7 +85,7 @@ impl Ticker {
                         meter.steer(now_s, controller, self.recorder.as_ref());
                     }
                 }
-                steering.step(now_s, &input, &mut self.status)
+                steering.step(now_s, &input, &asks, &mut self.status)
             }
             None => {
                 self.status.state = match (&stale, self.status.power_w) {
@@ -94,7 +97,7 @@ impl Ticker {
             }
         };
         self.judge_by_other_meters();
-        self.visit(now_s, &mut input, &samples, &mut present, |one, turn| {
+        self.visit(now_s, &mut input, &samples, &mut asks, &mut present, |one, turn| {
             one.after(turn, decision.as_ref())
         });
         if let Some(recorder) = &self.recorder {
@@ -114,20 +117,14 @@ impl Ticker {
         self.status.energy_j = self.ledger.energy_j();
         self.status.dropped_readings = self.ledger.dropped();
         self.status.alarms = self.alarms.standing();
-        let other_meters: Vec<_> = self.other_meters.iter().map(|m| m.status.clone()).collect();
-        if !other_meters.is_empty() {
-            let value = serde_json::to_value(&other_meters).unwrap_or_default();
-            self.status.more.insert("other_meters".into(), value);
-        }
         self.monitor.publish(Published {
             status: self.status.clone(),
             mean_w: self.ledger.mean_w(),
             ever_raised: self.alarms.ever_raised().to_vec(),
-            other_meters,
         });
     }
 
-    /// Gives their alarms, one of each name.
+    /// Puts them in the status, and gives their alarms, one of each name.
     fn read_other_meters(
         &mut self,
         now_s: f64,
@@ -146,6 +143,7 @@ impl Ticker {
                 None => alarms.push(alarm),
             }
         }
+        self.status.other_meters = self.other_meters.iter().map(|m| m.status.clone()).collect();
         alarms
     }
 
@@ -167,25 +165,28 @@ impl Ticker {
         now_s: f64,
         input: &mut Input,
         samples: &[Sample],
+        asks: &mut Asks,
         alarms: &mut Vec<Alarm>,
         call: impl Fn(&mut dyn Companion, &mut Turn),
     ) {
-        let (controller, asks) =
+        let steered_shadow = self.steering.as_ref().and_then(|steering| steering.steered_shadow);
+        let (controller, budgets) =
             self.steering.as_mut().map(Steering::for_companions).unwrap_or_default();
         let (monitor, status, recorder) = (&self.monitor, &mut self.status, self.recorder.as_ref());
-        let mut turn =
-            Turn { now_s, input, samples, controller, asks, monitor, status, alarms, recorder };
+        let mut turn = Turn {
+            now_s,
+            input,
+            samples,
+            controller,
+            budgets,
+            asks,
+            steered_shadow,
+            monitor,
+            status,
+            alarms,
+            recorder,
+        };
         self.companions.each(|one| call(one, &mut turn));
-    }
-
-    /// Telemetry comes less often than ticks, so the last that was seen stands.
-    fn signals(&mut self, samples: &[Sample]) -> Signals {
-        let highest =
-            |value: fn(&Sample) -> Option<f64>| samples.iter().filter_map(value).reduce(f64::max);
-        let last = &mut self.signals;
-        last.temperature_c = highest(|sample| sample.temperature_c).or(last.temperature_c);
-        last.memory_activity = highest(|sample| sample.memory_activity).or(last.memory_activity);
-        *last
     }
 
     fn sensor_alarms(&self, now_s: f64, gauges: &Gauges) -> Vec<Alarm> {
@@ -210,7 +211,7 @@ impl Ticker {
             conditions::pacing(&self.monitor.pacing()),
             self.monitor.link().stuck().and_then(conditions::resume_failed),
         ];
-        alarms.into_iter().flatten().chain(steering.concerns.iter().cloned()).collect()
+        alarms.into_iter().chain(concerns::alarms(&self.status)).flatten().collect()
     }
 
     fn tell(&mut self, now_s: f64, present: Vec<Alarm>) {

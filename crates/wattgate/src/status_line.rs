@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use wattgate_control::{Budget, ScopedBudget};
+use wattgate_control::ScopedBudget;
 use wattgate_live::{Monitor, Status, Summary};
 
 use crate::console;
@@ -82,20 +82,12 @@ fn line(status: &Status) -> String {
         Some(watts) => format!("{watts:.1} W {}", status.provenance),
         None => "no reading".into(),
     });
-    for meter in
-        status.more.get("other_meters").and_then(|all| all.as_array()).into_iter().flatten()
-    {
-        if let Some((scope, watts)) = meter["scope"].as_str().zip(meter["power_w"].as_f64()) {
-            parts.push(format!(
-                "{scope} {watts:.0} W {}",
-                meter["provenance"].as_str().unwrap_or("")
-            ));
-        }
-    }
+    parts.extend(status.other_meters.iter().filter_map(|meter| {
+        Some(format!("{} {:.0} W {}", meter.scope, meter.power_w?, meter.provenance))
+    }));
     match status.budgets.first() {
         Some(first) => {
-            let budget = Budget { watts: first.watts, window_s: first.window_s };
-            let budget = ScopedBudget { scope: first.scope, budget };
+            let budget = ScopedBudget { scope: first.scope, budget: first.budget() };
             let shadow = if status.shadow { " (shadow)" } else { "" };
             parts.push(format!("{budget} {}{shadow}", status.state.name()));
         }

@@ -10,11 +10,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 use wattgate_control::{CapRange, Decision};
+use wattgate_host::wait;
 use wattgate_live::{Alarm, Companion, Turn};
 use wattgate_record::EventKind;
 
@@ -139,8 +140,8 @@ impl Steering {
 
     /// Joins the live loop. With `is_off` it writes nothing, whatever the controller decides.
     pub fn companion(&self, is_off: bool) -> Box<dyn Companion> {
-        let (draws, told, phase) = Default::default();
-        Box::new(Caps { steering: self.clone(), is_off, draws, told, phase })
+        let (draws, told, shown, phase) = Default::default();
+        Box::new(Caps { steering: self.clone(), is_off, draws, told, shown, phase })
     }
 
     /// Puts back what was there, within a deadline.
@@ -153,7 +154,7 @@ impl Running {
     fn finish(&self) -> Result<Vec<Restored>> {
         let Some(thread) = self.thread.lock().take() else { return Ok(Vec::new()) };
         self.shared.order(|orders| orders.is_over = true);
-        restore::wait_until(Instant::now() + FINISH_DEADLINE, || thread.is_finished());
+        wait::until(FINISH_DEADLINE, || thread.is_finished());
         let outcome = thread.is_finished().then(|| thread.join().ok()).flatten();
         outcome.unwrap_or_else(|| {
             restore::verdict(&[restore::unrestored("", &wire::unanswered())]).map(|()| Vec::new())
@@ -179,6 +180,8 @@ struct Caps {
     draws: VecDeque<(f64, usize, f64)>,
     /// The last change that was recorded.
     told: Value,
+    /// What the status shows: the devices, and the total that was decided.
+    shown: Option<(Vec<Standing>, Option<f64>)>,
     phase: Option<String>,
 }
 
@@ -197,14 +200,6 @@ impl Caps {
 
     fn tell(&mut self, turn: &mut Turn, decided_w: Option<f64>) {
         let Report { standings, problem, .. } = self.steering.0.shared.report.lock().clone();
-        let caps_w: Vec<_> = standings.iter().map(|standing| standing.cap_w).collect();
-        let clocks_mhz: Vec<_> = standings.iter().map(|standing| standing.clock_mhz).collect();
-        let total_w = caps_w.iter().copied().sum::<Option<f64>>().filter(|_| !caps_w.is_empty());
-        let change = json!({ "total_w": total_w, "caps_w": caps_w, "clocks_mhz": clocks_mhz });
-        if !standings.is_empty() && change != self.told {
-            turn.record(EventKind::Change { name: "caps".into(), value: change.clone() });
-            self.told = change;
-        }
         if let Some(error) = problem {
             turn.raise(Alarm { name: "cap_failed", message: error.to_string() });
         }
@@ -215,6 +210,22 @@ impl Caps {
             let message =
                 format!("someone else has set {ids}; that is left, and budgeted as it stands");
             turn.raise(Alarm { name: "cap_changed_by_others", message });
+        }
+        let latest = (standings, decided_w);
+        if self.shown.as_ref() != Some(&latest) {
+            self.show(turn, &latest.0, decided_w);
+            self.shown = Some(latest);
+        }
+    }
+
+    fn show(&mut self, turn: &mut Turn, standings: &[Standing], decided_w: Option<f64>) {
+        let caps_w: Vec<_> = standings.iter().map(|standing| standing.cap_w).collect();
+        let clocks_mhz: Vec<_> = standings.iter().map(|standing| standing.clock_mhz).collect();
+        let total_w = caps_w.iter().copied().sum::<Option<f64>>().filter(|_| !caps_w.is_empty());
+        let change = json!({ "total_w": total_w, "caps_w": caps_w, "clocks_mhz": clocks_mhz });
+        if !standings.is_empty() && change != self.told {
+            turn.record(EventKind::Change { name: "caps".into(), value: change.clone() });
+            self.told = change;
         }
         turn.publish(
             "caps",

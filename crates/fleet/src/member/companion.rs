@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use wattgate_control::{Budget, Decision, EnergyHistory, Reason, State};
+use serde_json::Value;
+use wattgate_control::{Budget, Decision, EnergyHistory, Reason, Scope, State};
 use wattgate_live::{Alarm, Companion, Turn};
 use wattgate_pool::{Appetite, Meter, Moment, Needs};
-use wattgate_record::EventKind;
 
+use super::bulletin::Bulletin;
 use super::starts::Starts;
 use super::{Application, Post, Shared};
 use crate::FleetError;
@@ -38,10 +38,7 @@ pub(super) struct Member {
     quiet: Option<(f64, f64)>,
     /// The budget on the last tick, and when that was.
     taken_up: Option<(f64, f64)>,
-    /// What the status last showed: the news, and the limit.
-    shown: (u64, f64),
-    /// The cause of the pool's budget, and the budget when it was set.
-    recorded: Option<(Option<String>, Option<f64>)>,
+    bulletin: Bulletin,
 }
 
 impl Member {
@@ -53,6 +50,7 @@ impl Member {
     ) -> Self {
         let first_floor_w = post.shared.lock().tenant.terms().floor_w;
         Self {
+            bulletin: Bulletin::new(&application),
             application,
             post,
             place,
@@ -63,8 +61,6 @@ impl Member {
             first_floor_w,
             quiet: None,
             taken_up: None,
-            shown: (u64::MAX, 0.0),
-            recorded: None,
         }
     }
 
@@ -121,7 +117,8 @@ impl Member {
         let (status, needs) = (turn.status(), self.appetite.needs());
         let budgets = turn.controller.iter().flat_map(|it| it.config().budgets.iter().enumerate());
         let own = budgets.filter(|(place, _)| *place != self.place);
-        let meter = |unit: &String| Meter { unit: unit.clone(), power_w: rack_meter_w(turn) };
+        let power_w = status.meter(Scope::Rack).and_then(|meter| meter.power_w);
+        let meter = |unit: &String| Meter { unit: unit.clone(), power_w };
         Needs {
             most_w: own.map(|(_, it)| it.watts).chain(self.application.most_w).reduce(f64::min),
             drain_s: self.application.drain_s.unwrap_or(needs.drain_s),
@@ -157,40 +154,6 @@ impl Member {
         ];
         alarms.into_iter().filter_map(|(name, message)| Some(Alarm { name, message: message? }))
     }
-
-    fn show(&mut self, turn: &mut Turn, shared: &Shared, now_s: f64) {
-        let (book, grant_w) = (&shared.book, shared.tenant.limit_w(now_s));
-        if std::mem::replace(&mut self.shown, (shared.news, grant_w)) == (shared.news, grant_w) {
-            return;
-        }
-        let mut fleet = json!({
-            "pool": self.application.address.name,
-            "name": self.application.name,
-            "state": if shared.tenant.has_lease(now_s) { "active" } else { "lost" },
-            "grant_w": grant_w,
-            "floor_w": shared.tenant.floor_w(),
-            "budget_w": book.budget_w,
-            "cause": book.cause,
-            "draw_w": book.draw_w.filter(|_| shared.tenant.has_lease(now_s)),
-            "every_s": book.report_every_s(),
-            "steward": book.steward.as_ref().map(|steward| &steward.name),
-        });
-        if let (Some(fleet), Value::Object(tree)) = (fleet.as_object_mut(), json!(shared.digest)) {
-            fleet.extend(tree);
-        }
-        turn.publish("fleet", fleet);
-        // A ramp moves the budget on every round, so only its cause is recorded.
-        let state = (book.cause.clone(), book.budget_w.filter(|_| book.cause.is_none()));
-        if book.budget_w.is_some() && self.recorded.replace(state.clone()) != Some(state) {
-            let value = json!({ "watts": book.budget_w, "cause": book.cause });
-            turn.record(EventKind::Change { name: "pool_budget".into(), value });
-        }
-    }
-}
-
-fn rack_meter_w(turn: &Turn) -> Option<f64> {
-    let meters = turn.status().more.get("other_meters")?.as_array()?;
-    meters.iter().find(|meter| meter["scope"] == "rack")?["power_w"].as_f64()
 }
 
 /// By the grant: more would be of no use to a member that something else holds under it.
@@ -231,9 +194,10 @@ impl Companion for Member {
     }
 
     fn after(&mut self, turn: &mut Turn, decision: Option<&Decision>) {
-        let Some(decision) = decision else { return };
         let (post, now_s) = (Arc::clone(&self.post), monotonic_s());
         let mut shared = post.shared.lock();
+        self.bulletin.record_events(turn, &shared.digest, decision.is_none());
+        let Some(decision) = decision else { return };
         let (load, floor_w) = (turn.input.load.unwrap_or_default(), shared.tenant.terms().floor_w);
         self.appetite.note(Moment {
             now_s,
@@ -252,6 +216,6 @@ impl Companion for Member {
         }
         (shared.needs, shared.ticked_s) = (self.needs(turn), now_s);
         self.alarms(&shared, now_s).for_each(|alarm| turn.raise(alarm));
-        self.show(turn, &shared, now_s);
+        self.bulletin.show(turn, &shared, now_s);
     }
 }

@@ -1,5 +1,6 @@
 //! Joining a pool, and leaving it.
 
+mod bulletin;
 mod companion;
 mod link;
 mod remembered;

@@ -1,6 +1,6 @@
 //! A note on this machine that the pool counts a member, so that it can restart while etcd is away.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -39,10 +39,7 @@ impl SeatFile {
             return Ok(());
         };
         std::fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(&serde_json::to_vec(remembered)?)?;
-        draft.persist(path)?;
-        Ok(())
+        wattgate_host::replace_file(path, &serde_json::to_vec(remembered)?)
     }
 
     pub(super) fn forget(&self) {

@@ -187,7 +187,8 @@ impl Point {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use wattgate_control::{Provenance, Reason, Standing, State};
+    use wattgate_control::{Standing, State};
+    use wattgate_record::Manifest;
 
     use super::*;
 
@@ -205,27 +206,12 @@ pub(super) mod tests {
             holding: true,
         };
         Status {
-            uptime_s: 0.0,
-            sensor: "test".into(),
-            provenance: Provenance::Simulated,
             power_w,
-            energy_j: 0.0,
-            dropped_readings: 0,
-            in_flight: 0,
-            queued: 0,
             tokens,
-            policy: "auto".into(),
-            shadow: false,
-            pinned: false,
             limit: 1,
-            duty: 1.0,
             state: State::Holding,
-            reason: Reason::Policy,
             budgets: vec![standing],
-            budget_causes: vec!["set"],
-            pacing_gain: None,
-            alarms: Vec::new(),
-            more: Default::default(),
+            ..Status::starting(&Manifest::new("test", "test", 0.1, Vec::new()))
         }
     }
 

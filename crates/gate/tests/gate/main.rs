@@ -15,7 +15,7 @@ mod splitting;
 mod syntax;
 mod tls;
 
-use wattgate_control::{Allowance, Provenance, Reason, State};
+use wattgate_control::{Allowance, Provenance, State};
 use wattgate_gate::{Gate, GateConfig};
 use wattgate_live::Status;
 
@@ -30,26 +30,12 @@ fn start(upstream: &str, adjust: impl FnOnce(&mut GateConfig)) -> Gate {
     gate.workload().allow(Allowance::OPEN);
     gate.serve(|| Status {
         uptime_s: 1.0,
-        sensor: "test".into(),
         provenance: Provenance::Simulated,
         power_w: Some(100.0),
         energy_j: 100.0,
-        dropped_readings: 0,
-        in_flight: 0,
-        queued: 0,
-        tokens: 0,
-        policy: "off".into(),
-        shadow: false,
         limit: 1,
-        duty: 1.0,
         state: State::Holding,
-        reason: Reason::Policy,
-        budgets: Vec::new(),
-        budget_causes: Vec::new(),
-        pinned: false,
-        pacing_gain: None,
-        more: Default::default(),
-        alarms: Vec::new(),
+        ..Status::starting(&wattgate_record::Manifest::new("gate", "test", 0.1, Vec::new()))
     });
     gate
 }

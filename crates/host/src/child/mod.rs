@@ -65,12 +65,7 @@ pub struct ChildCommand {
 
 impl ChildCommand {
     /// Call this before installing any signal handler, so that a signal that wattgate was told to
-    /// ignore, as by `nohup`, stays ignored in the command.
-    pub fn spawn(words: &[OsString], stdout: ChildStdout) -> Result<Self, SpawnError> {
-        Self::spawn_with(words, stdout, &[])
-    }
-
-    /// As [`ChildCommand::spawn`], with more variables in its environment.
+    /// ignore, as by `nohup`, stays ignored in the command. `variables` join its environment.
     pub fn spawn_with(
         words: &[OsString],
         stdout: ChildStdout,

@@ -8,9 +8,9 @@
 mod format;
 mod repair;
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -24,6 +24,7 @@ pub(crate) use format::{Entry, MARKS, Mark};
 pub(crate) use repair::{Reader, repair_folder};
 pub use repair::{read_versioned, repair_abandoned};
 
+use crate::state::{private_file, private_folder, replace_file, state_dir};
 use crate::watchdog::{SilentHold, Supervisor};
 use crate::{helper, wait};
 
@@ -42,38 +43,6 @@ pub enum JournalError {
     WatchdogDown,
     #[error("the watchdog has paced in wattgate's place, and has not handed the workload back yet")]
     NotHandedBack,
-}
-
-/// `$WATTGATE_STATE_DIR`, else `wattgate` in the XDG state folder.
-pub fn state_dir() -> Result<PathBuf, JournalError> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let xdg = || variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = || Some(std::env::home_dir()?.join(".local/state"));
-    variable("WATTGATE_STATE_DIR")
-        .map(PathBuf::from)
-        .or_else(|| Some(xdg().or_else(home)?.join("wattgate")))
-        .ok_or(JournalError::NoStateDir)
-}
-
-pub(crate) fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.mode(0o600);
-    options
-}
-
-/// A journal names processes to signal and addresses to call, so only our own is trusted.
-pub fn private_folder(state_dir: &Path) -> io::Result<PathBuf> {
-    let user = nix::unistd::geteuid().as_raw();
-    let folder = std::path::absolute(state_dir)?.join(format!("journal-{user}"));
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    let found = fs::symlink_metadata(&folder)?;
-    if !found.is_dir() || found.uid() != user {
-        return Err(io::Error::other(format!("{} is not a folder of yours", folder.display())));
-    }
-    if found.mode() & 0o077 != 0 {
-        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-    }
-    Ok(folder)
 }
 
 /// This process's journal. Clones share it; it is removed with the last of them, unless something
@@ -234,10 +203,7 @@ impl Files {
         if self.saved && self.path.exists() {
             return Ok(());
         }
-        let draft = self.path.with_extension("draft");
-        let mut file = private_file().write(true).create(true).truncate(true).open(&draft)?;
-        io::Write::write_all(&mut file, &serde_json::to_vec(&self.contents)?)?;
-        fs::rename(draft, &self.path)?;
+        replace_file(&self.path, &serde_json::to_vec(&self.contents)?)?;
         self.saved = true;
         Ok(())
     }

@@ -110,7 +110,7 @@ pub(super) fn remove(path: &Path) {
 /// Resumes whatever wattgates that died together with their watchdogs left paused. Returns false,
 /// and logs why, if a journal could not be read or what it names could not be resumed.
 pub fn repair_abandoned(state_dir: &Path, resume_engine: ResumeEngine) -> bool {
-    match state_dir.exists().then(|| super::private_folder(state_dir)) {
+    match state_dir.exists().then(|| crate::private_folder(state_dir)) {
         Some(Ok(folder)) => repair_folder(&folder, resume_engine),
         _ => true,
     }

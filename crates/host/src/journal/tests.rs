@@ -1,4 +1,6 @@
 use std::cell::Cell;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use super::*;
 

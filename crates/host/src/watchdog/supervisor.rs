@@ -15,9 +15,8 @@ use parking_lot::Mutex;
 use super::vigil::{Vigil, Word};
 use super::{GLANCE, LOOK_EVERY, SilentHold};
 use crate::helper::{Helper, Role};
-use crate::journal;
 use crate::procfs::{Process, ProcessId};
-use crate::wait;
+use crate::{state, wait};
 
 #[derive(Debug, Default)]
 struct Post {
@@ -39,7 +38,7 @@ impl Supervisor {
         let shared = Arc::clone(&post);
         let enlist = move || {
             let mut command = Role::Watchdog.command(&program, &journal);
-            if let Ok(log) = journal::private_file().append(true).create(true).open(&log) {
+            if let Ok(log) = state::private_file().append(true).create(true).open(&log) {
                 command.stderr(log);
             }
             let helper = Helper::start(command)?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use wattgate_control::pacing::{Beat, Metronome, Pacing, period_for, shared_period_s};
+use wattgate_host::wait;
 
 use super::trial::{self, Response};
 use super::{HandsOff, Link, Order, PacingState, Plan};
@@ -22,7 +23,7 @@ const FIRST_BACKOFF_S: f64 = 0.25;
 const LONGEST_BACKOFF_S: f64 = 4.0;
 /// A refusal is for good, so one slow pause in a busy moment must not decide it.
 const LOOKS_BEFORE_REFUSING: u32 = 3;
-const LAST_RESUME_DEADLINE_S: f64 = 2.0;
+const LAST_RESUME_DEADLINE: Duration = Duration::from_secs(2);
 /// Hardware readings refresh about this often, so a trial can resolve nothing shorter.
 const TRIAL_STEP_S: f64 = 0.1;
 /// With slower readings a trial would not be brief, and the controller does without.
@@ -87,7 +88,7 @@ impl Driver {
         }
         self.period_s = None;
         self.stand_by(f64::INFINITY);
-        self.clock.wait_for(LAST_RESUME_DEADLINE_S, || {
+        wait::until(LAST_RESUME_DEADLINE, || {
             self.let_run();
             if self.holding {
                 std::thread::sleep(Duration::from_secs_f64(GLANCE_S));

@@ -67,7 +67,7 @@ fn a_node_budget_is_held_through_the_boards_and_judged_by_the_nodes_meter() {
     let standing = status.budgets[0];
     assert_eq!((standing.scope, standing.watts), (Some(Scope::Node), BUDGET_W));
     assert!(standing.mean_w.unwrap() > 440.0 && status.power_w.unwrap() < 400.0, "{status:?}");
-    assert!(status.more["other_meters"][0]["estimated_w"].as_f64().unwrap() > 400.0);
+    assert!(status.meter(Scope::Node).unwrap().estimated_w.unwrap() > 400.0);
 
     machine.state().read_error = Some(SensorError::Failed("unplugged".into()));
     wait_until(|| alarm(&monitor, "other_meter_stale").is_some());

@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, LOCATION};
+use http::request::Builder;
 use http::{HeaderMap, Request, StatusCode};
 use thiserror::Error;
 use ureq::Agent;
@@ -176,23 +177,10 @@ impl Client {
         headers: &[(&str, &str)],
         body: Option<&[u8]>,
     ) -> Result<Reply, HttpError> {
-        // The slash keeps a target from reaching into the host's name.
         let target = target.strip_prefix('/').unwrap_or(target);
         let path = format!("/{}", target.split('?').next().unwrap_or_default());
-        let mut request =
-            Request::builder().method(method).uri(format!("{}/{target}", self.url.origin()));
-        if let Some(credentials) = &self.options.credentials {
-            request = request.header(AUTHORIZATION, credentials.authorization());
-        }
-        for (name, value) in headers {
-            request = request.header(*name, *value);
-        }
-        let unsendable = |_| {
-            HttpError::Setup(format!(
-                "the request for {}{path} has a character that HTTP does not allow, in its path or credentials",
-                self.url.origin()
-            ))
-        };
+        let request = self.request(method, target, headers);
+        let unsendable = |_| self.unsendable(&path);
         let response = match body {
             Some(body) => self.agent.run(request.body(body).map_err(unsendable)?),
             None => self.agent.run(request.body(()).map_err(unsendable)?),
@@ -201,6 +189,23 @@ impl Client {
         let body = body.into_with_config().limit(self.options.most_bytes).read_to_vec();
         let body = body.map_err(|error| self.explain(error))?;
         Ok(Reply { status: head.status.as_u16(), body, headers: head.headers, path })
+    }
+
+    fn request(&self, method: &str, target: &str, headers: &[(&str, &str)]) -> Builder {
+        // The slash keeps a target from reaching into the host's name.
+        let uri = format!("{}/{target}", self.url.origin());
+        let mut request = Request::builder().method(method).uri(uri);
+        if let Some(credentials) = &self.options.credentials {
+            request = request.header(AUTHORIZATION, credentials.authorization());
+        }
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+    }
+
+    fn unsendable(&self, path: &str) -> HttpError {
+        HttpError::Setup(format!(
+            "the request for {}{path} has a character that HTTP does not allow, in its path or credentials",
+            self.url.origin()
+        ))
     }
 
     fn explain(&self, error: ureq::Error) -> HttpError {

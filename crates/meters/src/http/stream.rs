@@ -3,8 +3,7 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, Request};
+use http::HeaderMap;
 use ureq::BodyReader;
 
 use super::{Client, HttpError};
@@ -37,13 +36,8 @@ impl Client {
         body: &[u8],
         timeout: Duration,
     ) -> Result<Streaming, HttpError> {
-        let uri = format!("{}/{}", self.url.origin(), target.trim_start_matches('/'));
-        let keys = self.options.credentials.iter().map(|credentials| credentials.authorization());
-        let request = keys.fold(Request::post(uri), |it, key| it.header(AUTHORIZATION, key));
-        let request = headers.iter().fold(request, |it, (name, value)| it.header(*name, *value));
-        let request = request.body(body).map_err(|_| {
-            HttpError::Setup("a path or a key has a character that HTTP does not allow".into())
-        })?;
+        let request = self.request("POST", target.trim_start_matches('/'), headers);
+        let request = request.body(body).map_err(|_| self.unsendable(""))?;
         let request = self.agent.configure_request(request).timeout_global(Some(timeout)).build();
         let (head, body) = self.agent.run(request).map_err(|it| self.explain(it))?.into_parts();
         Ok(Streaming {

@@ -10,6 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use wattgate_control::{Standing, State};
+use wattgate_live::{MeterStatus, Status};
 
 use super::Snapshot;
 use super::dashboard::Shown;
@@ -61,6 +62,7 @@ pub(super) fn encode(shown: &Shown) -> Result<String, fmt::Error> {
     add_totals(&mut metrics, shown);
     add_budgets(&mut metrics, shown);
     add_devices(&mut metrics, &shown.devices);
+    add_meters_and_goals(&mut metrics, &shown.snapshot.status);
     published::add(&mut metrics, &shown.snapshot.status);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &metrics.0)?;
@@ -182,6 +184,25 @@ fn add_budgets(metrics: &mut Metrics, shown: &Shown) {
         "Energy above it",
         by_budget(|budget| Some(budget.excess_j)),
     );
+}
+
+fn add_meters_and_goals(metrics: &mut Metrics, status: &Status) {
+    let each = |value: fn(&MeterStatus) -> Option<f64>| {
+        status.other_meters.iter().filter_map(move |meter| {
+            let labels = [
+                label("scope", meter.scope),
+                label("sensor", &meter.sensor),
+                label("provenance", meter.provenance),
+            ];
+            Some((labels.concat(), value(meter)?))
+        })
+    };
+    let help = "Power by a meter beside the main total, which it overlaps";
+    metrics.gauges("meter_power_watts", help, each(|it| it.power_w));
+    metrics.counters("meter_energy_joules", "Energy by that meter", each(|it| Some(it.energy_j)));
+    let goals =
+        status.goals.iter().filter_map(|it| Some((label("goal", &it.name), it.met?.into())));
+    metrics.gauges("goal_met", "1 if the goal is met; absent until that is known", goals);
 }
 
 fn add_devices(metrics: &mut Metrics, devices: &[DeviceStatus]) {

@@ -25,22 +25,9 @@ const EMPTY: Table = Table { path: &[], labels: &[], gauges: &[], counters: &[],
 #[rustfmt::skip]
 const TABLES: &[Table] = &[
     Table {
-        path: &["other_meters"],
-        labels: &[("scope", "scope"), ("sensor", "sensor"), ("provenance", "provenance")],
-        gauges: &[("meter_power_watts", "Power by a meter beside the main total, which it overlaps", "power_w")],
-        counters: &[("meter_energy_joules", "Energy by that meter", "energy_j")],
-        ..EMPTY
-    },
-    Table {
         path: &["caps", "devices"],
         labels: &[("device", "id")],
         gauges: &[("device_cap_watts", "The firmware cap in force", "cap_w")],
-        ..EMPTY
-    },
-    Table {
-        path: &["goals"],
-        labels: &[("goal", "name")],
-        gauges: &[("goal_met", "1 if the goal is met; absent until that is known", "met")],
         ..EMPTY
     },
     Table {

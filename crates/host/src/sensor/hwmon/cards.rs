@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub const SYSFS_DIR: &str = "/sys";
-pub const SYSFS_DIR_VARIABLE: &str = "WATTGATE_SYSFS_DIR";
+const SYSFS_DIR: &str = "/sys";
+const SYSFS_DIR_VARIABLE: &str = "WATTGATE_SYSFS_DIR";
 
 /// `/sys`, or what the environment puts in its place.
 pub fn sysfs_dir() -> PathBuf {

@@ -12,7 +12,7 @@ use std::path::Path;
 use wattgate_control::{Device, Provenance, Scope};
 
 use super::{SensorError, SensorSet};
-pub use cards::{Card, SYSFS_DIR, SYSFS_DIR_VARIABLE, Vendor, cards, sysfs_dir};
+pub use cards::{Card, Vendor, cards, sysfs_dir};
 
 /// No board draws less or more; a driver's "not available" falls outside, in any unit.
 const PLAUSIBLE_W: std::ops::RangeInclusive<f64> = 0.1..=3000.0;

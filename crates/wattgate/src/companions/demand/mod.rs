@@ -15,7 +15,7 @@ use wattgate_live::{Alarm, Companion, Spec, Status, Turn};
 
 use self::easing::{Easing, lag_s};
 use self::minder::Minder;
-pub use self::reporter::Reporter;
+use self::reporter::Reporter;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Schedule")]
@@ -112,10 +112,9 @@ impl Companion for Demand {
     }
 
     fn after(&mut self, turn: &mut Turn, decision: Option<&Decision>) {
-        if decision.is_none() {
-            self.reporter.wind_up();
-        }
-        let news = self.reporter.tell(turn, self.minder.lock().follower.reports(), self.provenance);
+        let (provenance, is_last) = (self.provenance, decision.is_none());
+        let news =
+            self.reporter.tell(turn, self.minder.lock().follower.reports(), provenance, is_last);
         news.into_iter().for_each(|line| self.minder.log(line));
     }
 }
@@ -124,16 +123,8 @@ impl Companion for Demand {
 fn draw(status: &Status, place: usize) -> (Option<f64>, Option<f64>, Provenance) {
     let standing = status.budgets.get(place);
     let mean_w = standing.and_then(|standing| standing.mean_w);
-    let Some(scope) = standing.and_then(|standing| standing.scope) else {
-        return (status.power_w, mean_w, status.provenance);
-    };
-    let meters = status.more.get("other_meters").and_then(|meters| meters.as_array());
-    let meter = meters.into_iter().flatten().find(|meter| meter["scope"] == scope.name());
-    let provenance =
-        meter.and_then(|meter| serde_json::from_value(meter["provenance"].clone()).ok());
-    (
-        meter.and_then(|meter| meter["power_w"].as_f64()),
-        mean_w,
-        provenance.unwrap_or(status.provenance),
-    )
+    match standing.and_then(|standing| status.meter(standing.scope?)) {
+        Some(meter) => (meter.power_w, mean_w, meter.provenance),
+        None => (status.power_w, mean_w, status.provenance),
+    }
 }

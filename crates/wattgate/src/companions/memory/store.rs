@@ -1,8 +1,7 @@
 //! One file for each thing that has been controlled. A write replaces it whole.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -71,8 +70,6 @@ impl Store {
 
     pub fn save(&self, model: &str, memory: Memory) -> anyhow::Result<()> {
         let is_first = !self.path.exists();
-        (DirBuilder::new().recursive(true).mode(0o700).create(&self.folder))
-            .with_context(|| format!("cannot make {}", self.folder.display()))?;
         self.check_folder()?;
         let sha256 = sha256(&serde_json::to_vec(&memory)?);
         let (saved_at, model) = (Timestamp::now(), model.to_owned());
@@ -89,10 +86,8 @@ impl Store {
     }
 
     fn check_folder(&self) -> anyhow::Result<()> {
-        let found = fs::symlink_metadata(&self.folder)?;
-        let is_own = found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw();
-        ensure!(is_own, "{} is not a folder of yours", self.folder.display());
-        Ok(())
+        wattgate_host::make_private(&self.folder)
+            .with_context(|| format!("cannot use {}", self.folder.display()))
     }
 
     fn remove_old_pages(&self) {
@@ -106,5 +101,5 @@ impl Store {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    format!("{:x}", Sha256::digest(bytes))
 }
