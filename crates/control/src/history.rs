@@ -65,8 +65,13 @@ impl EnergyHistory {
             return count;
         }
         let is_after = |place: usize| self.points[place].0 > at_s;
-        let guess = ((at_s - start_s) / (end_s - start_s) * (count - 1) as f64) as usize;
-        let (mut low, mut high, mut reach) = (guess.min(count - 1), (guess + 1).min(count - 1), 1);
+        let points_per_s = (count - 1) as f64 / (end_s - start_s);
+        let closer = |place: usize| {
+            let guess = place as f64 + (at_s - self.points[place].0) * points_per_s;
+            (guess as usize).min(count - 1)
+        };
+        let guess = closer(closer(0));
+        let (mut low, mut high, mut reach) = (guess, (guess + 1).min(count - 1), 1);
         while low > 0 && is_after(low) {
             (low, high, reach) = (low.saturating_sub(reach), low, 2 * reach);
         }

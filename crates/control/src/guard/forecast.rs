@@ -23,8 +23,12 @@ pub(super) struct Forecast<'a> {
 impl Forecast<'_> {
     /// Mean power with `sequences` in flight, were it not for prefill.
     pub(super) fn decode_w(&self, sequences: f64) -> f64 {
+        self.at_duty_w(self.model.decode_w(sequences))
+    }
+
+    fn at_duty_w(&self, running_w: f64) -> f64 {
         let paused_w = self.model.paused_w();
-        paused_w + self.duty * (self.model.decode_w(sequences) - paused_w)
+        paused_w + self.duty * (running_w - paused_w)
     }
 
     /// The most power that sequences may be admitted up to, and what sets it.
@@ -68,13 +72,11 @@ impl Forecast<'_> {
 
     /// The prompt tokens that can start now beside `sequences`, with every coming window at or
     /// under its aim. `None` if those windows are full without any.
-    fn prompt_room(&self, sequences: u32) -> Option<f64> {
-        let sequences = f64::from(sequences);
-        let decode_w = self.decode_w(sequences);
-        let prefill_w =
-            PREFILL_CAUTION * self.duty * self.model.prefill_w(self.model.decode_w(sequences));
+    fn prompt_room(&self, sequences: u32, floor_w: f64) -> Option<f64> {
+        let running_w = self.model.decode_w(f64::from(sequences));
+        let decode_w = self.at_duty_w(running_w);
+        let prefill_w = PREFILL_CAUTION * self.duty * self.model.prefill_w(running_w);
         let backlog_s = self.model.backlog_s() / self.duty;
-        let floor_w = self.decode_w(1.0);
         let mut longest_s = f64::INFINITY;
         for room in self.rooms {
             let held_s = self.commitment_s.min(room.window_s);
@@ -104,7 +106,8 @@ impl Forecast<'_> {
             others => (load.queued_prompt_tokens as f64 - first_tokens).max(0.0) / others as f64,
         };
         let first = load.in_flight.saturating_add(first_sequences).min(limit);
-        let room_at = |sequences| self.prompt_room(sequences);
+        let floor_w = self.decode_w(1.0);
+        let room_at = |sequences| self.prompt_room(sequences, floor_w);
         let sequences = highest(first, limit, |sequences| {
             room_at(sequences).is_some_and(|room| {
                 room >= first_tokens + f64::from(sequences - first) * tokens_each

@@ -14,14 +14,16 @@ pub(super) struct Past<'a> {
 }
 
 impl Past<'_> {
-    /// The energy of the last `span_s`, taking time before the first reading at `unknown_w`.
-    fn energy_j(&self, span_s: f64, unknown_w: f64) -> f64 {
-        let unseen_s = self.unseen_s.min(span_s);
+    /// Gives the energy of the last `span_s`, taking time before the first reading at `unknown_w`.
+    fn energy_j(self, unknown_w: f64) -> impl Fn(f64) -> f64 {
         let (start_s, end_s) = self.history.start_s().zip(self.history.end_s()).unwrap_or_default();
-        let read_s = (span_s - unseen_s).min(end_s - start_s);
-        let read_j =
-            self.history.energy_until_j(end_s) - self.history.energy_until_j(end_s - read_s);
-        self.unseen_w * unseen_s + read_j + unknown_w * (span_s - unseen_s - read_s)
+        let end_j = self.history.energy_until_j(end_s);
+        move |span_s| {
+            let unseen_s = self.unseen_s.min(span_s);
+            let read_s = (span_s - unseen_s).min(end_s - start_s);
+            let read_j = end_j - self.history.energy_until_j(end_s - read_s);
+            self.unseen_w * unseen_s + read_j + unknown_w * (span_s - unseen_s - read_s)
+        }
     }
 }
 
@@ -54,7 +56,8 @@ impl Room {
         window_s: f64,
         tick_s: f64,
     ) -> Self {
-        let past_j = |span_s: f64| past.map_or(aim_w * span_s, |past| past.energy_j(span_s, aim_w));
+        let energy_j = past.map(|past| past.energy_j(aim_w));
+        let past_j = |span_s: f64| energy_j.as_ref().map_or(aim_w * span_s, |it| it(span_s));
         let ticks = (window_s / tick_s).round().max(1.0) as usize;
         let near = ticks.min(NEAR_HORIZONS);
         let far = (ticks - near).min(FAR_HORIZONS);
