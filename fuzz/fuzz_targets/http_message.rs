@@ -7,19 +7,22 @@
 mod wire {
     pub mod buffers;
     mod error;
+    mod fields;
     pub mod framing;
     pub mod head;
-    pub(crate) use {error::WireError, framing::Framing};
+    mod hop;
+    mod message;
+    pub(crate) use {error::WireError, fields::Fields, framing::Framing, message::*};
 }
 
 use std::task::{Context, Waker};
 
-use http::Method;
+use http::{HeaderValue, Method};
 use wattgate_fuzz::cuts::however_cut;
 use wire::buffers::Inbox;
 use wire::framing::{LAST_CHUNK, write_piece};
 use wire::head::{read_request, read_response, write_request, write_response};
-use wire::{Framing, WireError};
+use wire::{Framing, Request, Response, WireError};
 
 const MOST_HEAD_BYTES: usize = 300;
 
@@ -29,19 +32,19 @@ type Read = fn(&[u8]) -> Result<Option<(Head, usize)>, WireError>;
 
 fn request(bytes: &[u8]) -> Result<Option<(Head, usize)>, WireError> {
     Ok(read_request(bytes)?.map(|(request, size)| {
-        let ((mut head, terms), mut out) = (request.into_parts(), Vec::new());
+        let (Request { mut head, body: terms }, mut out) = (request, Vec::new());
         // The gate refuses any other target.
         if !head.uri.path_and_query().is_some_and(|it| it.as_str().starts_with('/')) {
             head.uri = Default::default();
         }
-        write_request(&mut out, &head, terms.framing.length());
+        write_request(&mut out, &head, &HeaderValue::from_static("a"), terms.framing.length());
         ((out, terms.framing), size)
     }))
 }
 
 fn reply(bytes: &[u8]) -> Result<Option<(Head, usize)>, WireError> {
     Ok(read_response(bytes, &Method::GET)?.map(|(reply, size)| {
-        let ((head, terms), mut out) = (reply.into_parts(), Vec::new());
+        let (Response { head, body: terms }, mut out) = (reply, Vec::new());
         let length = terms.framing.length();
         write_response(&mut out, &head, length, length.is_none());
         ((out, terms.framing), size)

@@ -62,10 +62,10 @@ fn outline(bytes: &[u8]) -> Option<Outline> {
 
 fn demand(bytes: &[u8]) -> impl PartialEq + std::fmt::Debug + use<> {
     however_cut(bytes, |pieces| {
-        let mut scanner = scan::DemandScanner::new(true);
+        let mut scanner = scan::DemandScanner::default();
         pieces.for_each(|piece| scanner.feed(piece));
-        assert!(scanner.demand().sequences > 0);
-        (scanner.demand(), scanner.priority())
+        assert!(scanner.demand(|| false).sequences > 0);
+        (scanner.demand(|| false), scanner.priority())
     })
 }
 

@@ -1,9 +1,8 @@
 //! Which class a request belongs to.
 
-use http::{HeaderMap, HeaderName};
 use wattgate_control::Priority;
 
-static HEADER: HeaderName = HeaderName::from_static("x-wattgate-priority");
+pub(crate) const HEADER: &str = "x-wattgate-priority";
 
 #[derive(Debug)]
 pub(crate) struct UnknownPriority;
@@ -17,9 +16,9 @@ pub fn parse_priority(name: &str) -> Result<Priority, &'static str> {
     }
 }
 
-pub(crate) fn from_headers(headers: &HeaderMap) -> Result<Option<Priority>, UnknownPriority> {
-    let Some(value) = headers.get(&HEADER) else { return Ok(None) };
-    parse_priority(value.to_str().unwrap_or_default()).map(Some).map_err(|_| UnknownPriority)
+pub(crate) fn from_header(value: Option<&[u8]>) -> Result<Option<Priority>, UnknownPriority> {
+    let name = value.map(|value| str::from_utf8(value).unwrap_or_default());
+    name.map(parse_priority).transpose().map_err(|_| UnknownPriority)
 }
 
 /// OpenAI's other tiers, `auto`, `default` and `scale`, say nothing of urgency.

@@ -8,6 +8,8 @@ use std::borrow::Cow;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
+const USUAL_PATHS: [&str; 3] = ["/v1/chat/completions", "/v1/completions", "/generate"];
+
 /// A way in which a trainer keeps an engine from generating, from one call until another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Hold {
@@ -43,6 +45,10 @@ pub(crate) enum Route {
 }
 
 pub(crate) fn classify(method: &Method, base_path: &str, path: &str, query: Option<&str>) -> Route {
+    // Nearly every request, at a tenth of the cost.
+    if method == Method::POST && USUAL_PATHS.contains(&path) {
+        return Route::Generation;
+    }
     let path = plainest(path);
     let mut segments = Vec::new();
     let mut climbs_out = false;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http::{HeaderValue, Method, StatusCode};
+use http_body_util::{BodyExt, Either, Limited};
 use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::GateError;
 use crate::upstream::{Upstream, UpstreamBody, UpstreamError};
+use crate::wire::{Request, RequestHead, Response};
 
 const LARGEST_ANSWER_BYTES: usize = 4 << 20;
 const QUERY_DEADLINE: Duration = Duration::from_secs(5);
@@ -112,19 +112,15 @@ impl EngineClient {
         route: &str,
         json: String,
     ) -> Result<Response<UpstreamBody>, UpstreamError> {
-        let mut request = Request::new(Either::Left(Full::default()));
         // A valid base path and a fixed route always make a valid target.
-        let target = format!("{}{route}", self.upstream.url.root_path());
-        *request.uri_mut() = target.parse().unwrap_or_default();
-        let headers = request.headers_mut();
-        headers.extend(self.authorization.clone().map(|key| (AUTHORIZATION, key)));
-        if method == Method::POST {
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            headers.insert(http::header::CONTENT_LENGTH, json.len().into());
+        let uri = format!("{}{route}", self.upstream.url.root_path()).parse().unwrap_or_default();
+        let mut head = RequestHead { method, uri, ..RequestHead::default() };
+        self.authorization.iter().for_each(|key| head.fields.set("authorization", key));
+        if head.method == Method::POST {
+            head.fields.set_text("content-type", "application/json");
         }
-        *request.method_mut() = method;
-        *request.body_mut() = Either::Left(Bytes::from(json).into());
-        self.upstream.send(request, None).await
+        let body = Either::Left(Bytes::from(json).into());
+        self.upstream.send(Request { head, body }, None).await
     }
 
     pub(crate) async fn post(
@@ -166,7 +162,7 @@ impl EngineClient {
         deadline: Duration,
     ) -> Result<Answer, UpstreamError> {
         let call = async {
-            let (head, body) = self.open(method, route, json.to_owned()).await?.into_parts();
+            let Response { head, body } = self.open(method, route, json.to_owned()).await?;
             let body = Limited::new(body, LARGEST_ANSWER_BYTES).collect().await.unwrap_or_default();
             let json = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
             Ok(Answer { status: head.status, json })

@@ -154,7 +154,7 @@ impl Probe {
             status = reply.status();
             verdict::on_any("a test request", status)?;
             if status.is_success() {
-                let (body, counter) = (reply.into_body(), TokenCounter::new(false));
+                let (body, counter) = (reply.body, TokenCounter::new(false));
                 return Ok(Self { body, counter, tail: Vec::new() });
             }
         }

@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use http::Response;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -14,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Answer, Proxy, Refusal, Reply};
 use crate::server::Open;
 use crate::upstream::UpstreamBody;
-use crate::wire::{Client, WireError};
+use crate::wire::{Client, Response, WireError};
 
 /// A connection as it was accepted.
 pub(crate) struct Arrival {
@@ -43,11 +42,11 @@ impl Proxy {
                 Poll::Pending if client.is_idle() => {
                     closing.as_mut().poll(context).map(|()| Err(WireError::Closed))
                 }
-                // Boxed, so that a request's state is given back once its reply begins to stream.
-                next => next.map_ok(|request| Box::pin(self.answer(request, came_late))),
+                next => next,
             });
             let response = match next.await {
-                Ok(mut answer) => {
+                Ok(request) => {
+                    let mut answer = pin!(self.answer(request, came_late));
                     let unless_gone = poll_fn(|context| match answer.as_mut().poll(context) {
                         Poll::Pending => client.poll_gone(context).map(|()| None),
                         answered => answered.map(Some),
@@ -66,7 +65,7 @@ impl Proxy {
                     client.put(&body);
                     finish(&mut client).await
                 }
-                Answer::Passed(reply) => relay(reply, &mut client).await,
+                Answer::Passed(reply) => relay(&self, reply, &mut client).await,
                 Answer::Tunnel(body, open) => return Box::pin(tunnel(client, body, open)).await,
             };
             if let Err(error) = sent {
@@ -84,7 +83,7 @@ impl Proxy {
 }
 
 fn begin(client: &mut Client, response: Response<Answer>, is_last: bool) -> Answer {
-    let (head, answer) = response.into_parts();
+    let Response { head, body: answer } = response;
     let length = match &answer {
         Answer::Whole(body) => Some(body.len() as u64),
         Answer::Passed(reply) => reply.length(),
@@ -100,7 +99,7 @@ async fn finish(client: &mut Client) -> Result<(), WireError> {
 }
 
 /// Reads no more from the upstream until the client has taken what came before.
-async fn relay(mut reply: Box<Reply>, client: &mut Client) -> Result<(), WireError> {
+async fn relay(proxy: &Proxy, mut reply: Box<Reply>, client: &mut Client) -> Result<(), WireError> {
     // The head shares a write with whatever came with it.
     let mut came =
         poll_fn(|context| Poll::Ready(reply.poll_content(context, |it| client.put(it)))).await;
@@ -115,6 +114,7 @@ async fn relay(mut reply: Box<Reply>, client: &mut Client) -> Result<(), WireErr
     // The slot is free before the client can learn that its reply is over.
     drop(reply);
     if matches!(came, Poll::Ready(Ok(true))) {
+        proxy.gather_writes().await;
         return finish(client).await;
     }
     poll_fn(|context| client.poll_flush(context)).await?;

@@ -1,20 +1,19 @@
 //! What happens to one request on the proxy listener.
 
 mod conversation;
-mod headers;
 mod parts;
 mod refusal;
 mod reply;
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Poll;
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
-use http::request::Parts;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
 
@@ -30,7 +29,7 @@ use crate::scan::{DemandScanner, TokenCounter};
 use crate::server::Open;
 use crate::traffic::Counters;
 use crate::upstream::{RequestBody, Upstream, UpstreamBody};
-use crate::wire::{Incoming, tokens};
+use crate::wire::{Incoming, Request, RequestHead, Response};
 use crate::{Engine, GateConfig, GateError, priority, socket};
 
 /// What follows a response's head.
@@ -79,6 +78,21 @@ impl Proxy {
         self.connections.load(SeqCst) >= self.most_connections && !self.turns.held_by_trainer()
     }
 
+    /// Lets the other connections that are ready read first. Writes then leave close together, and
+    /// wake their peer once for all, which under load saves a tenth of a request's time.
+    async fn gather_writes(&self) {
+        let mut has_waited = self.connections.load(Relaxed) < 2;
+        // Tokio's own yield also polls the sockets, which costs as much as this saves.
+        poll_fn(|context| {
+            if std::mem::replace(&mut has_waited, true) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+    }
+
     pub(crate) fn tunnels(&self) -> u64 {
         self.tunnels.load(SeqCst)
     }
@@ -90,7 +104,7 @@ impl Proxy {
         came_late: bool,
     ) -> Response<Answer> {
         self.counters.requests.add(1);
-        let (head, body) = request.into_parts();
+        let Request { head, body } = request;
         self.dispatch(head, body, came_late).await.unwrap_or_else(|refusal| self.refuse(&refusal))
     }
 
@@ -101,26 +115,29 @@ impl Proxy {
 
     async fn dispatch(
         self: &Arc<Self>,
-        mut head: Parts,
+        mut head: RequestHead,
         body: Incoming,
         came_late: bool,
     ) -> Result<Response<Answer>, Refusal> {
         let url = &self.upstream.url;
         let route =
             route::classify(&head.method, url.base_path(), head.uri.path(), head.uri.query());
-        let Some(target) = url.target(&head.uri).filter(|_| head.method != Method::CONNECT) else {
+        let Some(target) = url.target(head.uri).filter(|_| head.method != Method::CONNECT) else {
             return Err(Refusal::BadTarget);
         };
-        let wants_websocket = head.method == Method::GET && headers::is_websocket(&head.headers);
         head.uri = target;
-        headers::remove_hop_by_hop(&mut head.headers);
+        let wants_websocket = head.method == Method::GET && head.asks_for_websocket;
         match (route, self.config.trainer_routes) {
             (Route::Outside, _) => Err(Refusal::BadTarget),
             (Route::Development(_), false) => Err(Refusal::Forbidden),
             (Route::ServerInfo, false) if self.turns.paces(Engine::Vllm) => Err(Refusal::Forbidden),
-            (Route::Development(effect), true) => self.call_for_trainer(head, body, effect).await,
+            (Route::Development(effect), true) => {
+                Box::pin(self.call_for_trainer(head, body, effect)).await
+            }
             // Stepping aside keeps the gate's own pause out of the answer.
-            (Route::PauseQuery, true) => self.call_for_trainer(head, body, Effect::None).await,
+            (Route::PauseQuery, true) => {
+                Box::pin(self.call_for_trainer(head, body, Effect::None)).await
+            }
             _ if came_late => Err(Refusal::Draining),
             (Route::Generation, _) => self.generate(head, body).await,
             _ if wants_websocket => Box::pin(self.open_tunnel(head, body)).await,
@@ -134,18 +151,19 @@ impl Proxy {
     /// Reads a generation request, waits for its turn, and sends it on.
     async fn generate(
         self: &Arc<Self>,
-        head: Parts,
+        head: RequestHead,
         mut body: Incoming,
     ) -> Result<Response<Answer>, Refusal> {
         let arrived = Instant::now();
-        let named = priority::from_headers(&head.headers).map_err(|_| Refusal::BadPriority)?;
-        let is_upload =
-            tokens(&head.headers, CONTENT_TYPE).any(|kind| kind.starts_with("multipart/"));
-        let mut scanner = DemandScanner::new(!is_upload);
+        let named = priority::from_header(head.fields.get(priority::HEADER))
+            .map_err(|_| Refusal::BadPriority)?;
+        let mut scanner = DemandScanner::default();
         let mut room = self.admission.room();
         let whole = Bytes::from(self.read(&mut body, &mut scanner, &mut room).await?);
         let priority = named.or(scanner.priority()).unwrap_or(self.config.default_priority);
-        let demand = scanner.demand();
+        let is_upload =
+            || head.fields.items("content-type").any(|it| it.starts_with(b"multipart/"));
+        let demand = scanner.demand(is_upload);
         let mut stopwatch = Stopwatch::new(&self.latency, arrived, priority, demand.sequences);
         if demand.sequences > 1
             && let Some(batch) = Box::pin(self.split(&head, &whole)).await
@@ -162,10 +180,10 @@ impl Proxy {
         let mut permit = entered.inspect_err(|_| stopwatch.expect_no_tokens())?;
         self.counters.admitted(queued);
         drop(room);
-        let reply = self
-            .send(Request::from_parts(head, Either::Left(whole.into())), Some(&mut permit))
-            .await;
-        if !reply.as_ref().is_ok_and(|it| it.status().is_success() && !it.body().is_end_stream()) {
+        self.gather_writes().await;
+        let reply =
+            self.send(Request { head, body: Either::Left(whole.into()) }, Some(&mut permit)).await;
+        if !reply.as_ref().is_ok_and(|it| it.status().is_success() && !it.body.is_end_stream()) {
             stopwatch.expect_no_tokens();
         }
         permit.stopwatch = Some(stopwatch);
@@ -198,7 +216,7 @@ impl Proxy {
     /// The call runs to its end even if the trainer hangs up, since the engine's work does too.
     async fn call_for_trainer(
         self: &Arc<Self>,
-        head: Parts,
+        head: RequestHead,
         body: Incoming,
         effect: Effect,
     ) -> Result<Response<Answer>, Refusal> {
@@ -217,10 +235,11 @@ impl Proxy {
 
     async fn open_tunnel(
         &self,
-        mut head: Parts,
+        mut head: RequestHead,
         body: Incoming,
     ) -> Result<Response<Answer>, Refusal> {
-        headers::add_websocket(&mut head.headers);
+        head.fields.set_text("connection", "Upgrade");
+        head.fields.set_text("upgrade", "websocket");
         let reply = self.send(streamed(head, body), None).await?;
         if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Ok(self.pass_on(reply, None).map(Answer::Passed));
@@ -249,21 +268,20 @@ impl Proxy {
         reply: Response<UpstreamBody>,
         permit: Option<Permit>,
     ) -> Response<Box<Reply>> {
-        let (mut head, body) = reply.into_parts();
-        headers::remove_hop_by_hop(&mut head.headers);
+        let Response { mut head, body } = reply;
         // A redirect to the upstream's own address would lead the client around the gate.
-        if let Some(location) = head.headers.get(LOCATION).and_then(|value| value.to_str().ok())
-            && let Some(path) = self.upstream.url.relative(location)
+        if let Some(path) =
+            head.fields.text("location").and_then(|it| self.upstream.url.relative(it))
         {
-            head.headers.insert(LOCATION, path);
+            head.fields.set("location", &path);
         }
-        let is_gzip = tokens(&head.headers, CONTENT_ENCODING).any(|coding| coding == "gzip");
+        let is_gzip = head.fields.items("content-encoding").any(|coding| coding == b"gzip");
         let slot = permit.map(|permit| (permit, TokenCounter::new(is_gzip)));
-        let reply = Reply::new(body, slot, self.config.idle_timeout, Arc::clone(&self.counters));
-        Response::from_parts(head, reply)
+        let body = Reply::new(body, slot, self.config.idle_timeout, Arc::clone(&self.counters));
+        Response { head, body }
     }
 }
 
-fn streamed(head: Parts, body: Incoming) -> Request<RequestBody> {
-    Request::from_parts(head, Either::Right(body))
+fn streamed(head: RequestHead, body: Incoming) -> Request<RequestBody> {
+    Request { head, body: Either::Right(body) }
 }

@@ -1,8 +1,7 @@
 //! The answers that the gate gives itself, in OpenAI's error shape.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::StatusCode;
 use serde_json::json;
 use thiserror::Error;
 use wattgate_live::PauseError;
@@ -12,7 +11,7 @@ use crate::admission::QueueFull;
 use crate::replicas::SendError;
 use crate::traffic::Counters;
 use crate::upstream::UpstreamError;
-use crate::wire::WireError;
+use crate::wire::{Response, WireError};
 
 #[derive(Debug, Error)]
 pub(super) enum Refusal {
@@ -142,11 +141,10 @@ impl Refusal {
         let message = format!("wattgate: {self}");
         let body =
             json!({"error": {"message": message, "type": kind, "param": null, "code": code}});
-        let mut response = Response::new(Bytes::from(body.to_string()));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut response = Response::new(status, Bytes::from(body.to_string()));
+        response.head.fields.set_text("content-type", "application/json");
         if matches!(self, Self::QueueFull | Self::Draining) {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+            response.head.fields.set_text("retry-after", "1");
         }
         response
     }

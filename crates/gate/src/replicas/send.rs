@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, LOCATION, TRANSFER_ENCODING};
-use http::request::Parts;
-use http::{Request, Response, StatusCode};
+use http::StatusCode;
 use http_body::Body;
 use http_body_util::{BodyExt, Either};
 use thiserror::Error;
@@ -18,6 +16,7 @@ use super::wishes::{self, REPLICA_HEADER};
 use super::{Replicas, Seat};
 use crate::route::Effect;
 use crate::upstream::{RequestBody, UpstreamBody, UpstreamError};
+use crate::wire::{Request, RequestHead, Response};
 
 /// Up to this size, a body that would be streamed is read first, so that another replica can take it.
 const SMALL_BODY_BYTES: u64 = 256 << 10;
@@ -67,10 +66,10 @@ impl Replicas {
         request: Request<RequestBody>,
         sequences: u32,
     ) -> Result<(Response<UpstreamBody>, Option<Seat>), SendError> {
-        let (mut head, body) = request.into_parts();
+        let Request { mut head, body } = request;
         let (named, generates) = (self.named(&mut head)?, sequences > 0);
         if named.is_none() && wishes::changes_settings(&head) {
-            let reply = self.call_for_trainer(Request::from_parts(head, body), Effect::None).await;
+            let reply = self.call_for_trainer(Request { head, body }, Effect::None).await;
             return Ok((reply?, None));
         }
         let is_small = body.size_hint().exact().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES);
@@ -82,13 +81,13 @@ impl Replicas {
         let wish = named.map_or_else(|| self.responses.lock().wish(tie), Wish::Only);
         let stores = generates && wishes::stores_a_response(head.uri.path());
         if stores {
-            head.headers.remove(ACCEPT_ENCODING);
+            head.fields.remove("accept-encoding");
         }
         let (mut tried, mut failure) = (Vec::new(), SendError::NoSuchReplica(self.all.len() - 1));
         while let Some(mut seat) = self.take_seat(wish, sequences, &tried).await {
             let (place, is_only_try) = (seat.place, stream.is_some());
             let body = stream.take().unwrap_or_else(|| Either::Left(whole.clone().into()));
-            match self.send_to(place, Request::from_parts(head.clone(), body), generates).await {
+            match self.send_to(place, Request { head: head.clone(), body }, generates).await {
                 Ok(reply) => {
                     seat.opening = (stores && reply.status().is_success()).then(Vec::new);
                     return Ok((reply, generates.then_some(seat)));
@@ -113,7 +112,7 @@ impl Replicas {
         request: Request<RequestBody>,
         effect: Effect,
     ) -> Sent {
-        let (mut head, body) = request.into_parts();
+        let Request { mut head, body } = request;
         let places = match self.named(&mut head)? {
             Some(place) => place..place + 1,
             None if wishes::joins_a_group(head.uri.path()) => {
@@ -122,11 +121,10 @@ impl Replicas {
             None => 0..self.all.len(),
         };
         let body = self.read(body).await?;
-        head.headers.remove(TRANSFER_ENCODING);
         let replaces_weights = wishes::replaces_weights(head.uri.path());
         let mut calls = JoinSet::new();
         for place in places {
-            let request = Request::from_parts(head.clone(), Either::Left(body.clone().into()));
+            let request = Request { head: head.clone(), body: Either::Left(body.clone().into()) };
             let replicas = Arc::clone(self);
             calls.spawn(async move { (place, replicas.call(place, request, effect).await) });
         }
@@ -182,12 +180,11 @@ impl Replicas {
             UpstreamError::Silent(_) => {}
             _ => self.found_unreachable(place, error),
         })?;
-        let headers = reply.headers_mut();
-        let location = headers.get(LOCATION).and_then(|it| it.to_str().ok());
-        if let Some(path) = location.and_then(|it| replica.config.upstream.without_origin(it)) {
-            headers.insert(LOCATION, path);
+        let (fields, url) = (&mut reply.head.fields, &replica.config.upstream);
+        if let Some(path) = fields.text("location").and_then(|it| url.without_origin(it)) {
+            fields.set("location", &path);
         }
-        headers.insert(REPLICA_HEADER, place.into());
+        fields.set(REPLICA_HEADER, &place.into());
         Ok(reply)
     }
 
@@ -220,9 +217,10 @@ impl Replicas {
         }
     }
 
-    fn named(&self, head: &mut Parts) -> Result<Option<usize>, SendError> {
-        let Some(value) = head.headers.remove(REPLICA_HEADER) else { return Ok(None) };
-        let place = value.to_str().ok().and_then(|text| text.trim().parse().ok());
+    fn named(&self, head: &mut RequestHead) -> Result<Option<usize>, SendError> {
+        let Some(value) = head.fields.get(REPLICA_HEADER) else { return Ok(None) };
+        let place = str::from_utf8(value).ok().and_then(|text| text.trim().parse().ok());
+        head.fields.remove(REPLICA_HEADER);
         let place = place.filter(|place| *place < self.all.len());
         place.map(Some).ok_or(SendError::NoSuchReplica(self.all.len() - 1))
     }

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 
 use http::Method;
-use http::request::Parts;
 use memchr::memmem;
 
 use super::board::Wish;
+use crate::wire::RequestHead;
 
 /// In a request it names the replica to use, and in a reply the one that answered.
 pub(super) const REPLICA_HEADER: &str = "x-wattgate-replica";
@@ -74,7 +74,7 @@ pub(super) fn stores_a_response(path: &str) -> bool {
 }
 
 /// llama.cpp's routes that change a server, and that are open to every client.
-pub(super) fn changes_settings(head: &Parts) -> bool {
+pub(super) fn changes_settings(head: &RequestHead) -> bool {
     head.method == Method::POST
         && matches!(last_segment(head.uri.path()), "lora-adapters" | "props" | "load" | "unload")
 }

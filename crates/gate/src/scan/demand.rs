@@ -76,7 +76,16 @@ impl Reader for Asked {
         }
     }
 
+    #[inline]
     fn value(&mut self, path: &[Key], value: Value<'_>) {
+        if path != [Key::Other] || value == Value::End {
+            self.note(path, value);
+        }
+    }
+}
+
+impl Asked {
+    fn note(&mut self, path: &[Key], value: Value<'_>) {
         use Key::*;
         match (path, value) {
             ([Copies] | [SamplingParams | Parameters, .., Copies], _) => {
@@ -114,15 +123,15 @@ pub(crate) struct DemandScanner {
     body_bytes: u64,
     /// How much of a byte order mark the body began with.
     mark_bytes: usize,
-    /// Whether the size of a body that cannot be read says anything about its prompt.
-    is_text: bool,
+}
+
+impl Default for DemandScanner {
+    fn default() -> Self {
+        Self { scanner: Scanner::new(Asked::default()), body_bytes: 0, mark_bytes: 0 }
+    }
 }
 
 impl DemandScanner {
-    pub(crate) fn new(is_text: bool) -> Self {
-        Self { scanner: Scanner::new(Asked::default()), body_bytes: 0, mark_bytes: 0, is_text }
-    }
-
     pub(crate) fn feed(&mut self, chunk: &[u8]) {
         const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
         let mut marked = 0;
@@ -142,13 +151,13 @@ impl DemandScanner {
         asked.tier.or(asked.is_background.then_some(Priority::Batch))
     }
 
-    pub(crate) fn demand(&self) -> Demand {
-        let unread = Asked {
-            text_bytes: if self.is_text { self.body_bytes } else { 0 },
-            ..Asked::default()
+    /// A body that cannot be read is taken for a prompt of its size, unless it `is_upload`.
+    pub(crate) fn demand(&self, is_upload: impl FnOnce() -> bool) -> Demand {
+        let asked = if self.scanner.is_between_documents() {
+            &self.scanner.reader
+        } else {
+            &Asked { text_bytes: if is_upload() { 0 } else { self.body_bytes }, ..Asked::default() }
         };
-        let asked =
-            if self.scanner.is_between_documents() { &self.scanner.reader } else { &unread };
         let sequences = asked.prompts.max(1).saturating_mul(asked.copies.max(1));
         let prompt_tokens = asked.token_ids + asked.text_bytes.div_ceil(BYTES_PER_TOKEN);
         Demand {
@@ -163,9 +172,9 @@ mod tests {
     use super::*;
 
     fn demand(body: &str) -> Demand {
-        let mut scanner = DemandScanner::new(true);
+        let mut scanner = DemandScanner::default();
         body.as_bytes().chunks(2).for_each(|chunk| scanner.feed(chunk));
-        scanner.demand()
+        scanner.demand(|| false)
     }
 
     #[test]

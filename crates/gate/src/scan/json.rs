@@ -26,6 +26,9 @@ impl Value<'_> {
     /// A count, in any spelling that an engine takes: `4`, `4.0` or `"4"`. It saturates.
     pub(super) fn count(self) -> Option<u64> {
         let (Self::Bare(digits) | Self::Text { head: digits, .. }) = self else { return None };
+        if (1..=15).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) {
+            return Some(digits.iter().fold(0, |sum, digit| 10 * sum + u64::from(digit - b'0')));
+        }
         let number: f64 = str::from_utf8(digits).ok()?.trim().parse().ok()?;
         (number >= 0.0).then_some(number as u64)
     }
@@ -97,6 +100,7 @@ impl<R: Reader> Scanner<R> {
                     rest
                 }
                 State::InBare => self.bare(bytes),
+                State::BeforeKey if let Some(key) = plain_key(bytes) => self.plain_members(key),
                 _ => {
                     self.state = self.punctuation(*byte);
                     rest
@@ -105,8 +109,26 @@ impl<R: Reader> Scanner<R> {
         }
     }
 
+    /// A short cut through members that have come whole and without escapes, from the first's key.
+    fn plain_members<'a>(&mut self, (mut name, mut rest): (&'a [u8], &'a [u8])) -> &'a [u8] {
+        loop {
+            self.path.pop();
+            self.path.push(R::key(head_of(name)));
+            let Some((value, after)) = plain_value(rest) else {
+                self.state = State::BeforeValue;
+                return rest;
+            };
+            self.reader.value(&self.path, value);
+            let Some(next) = after.strip_prefix(b",").and_then(plain_key) else {
+                self.state = State::AfterValue;
+                return after;
+            };
+            (name, rest) = next;
+        }
+    }
+
     fn text<'a>(&mut self, bytes: &'a [u8], is_key: bool) -> &'a [u8] {
-        let end = memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len());
+        let end = plain_bytes(bytes);
         self.keep(&bytes[..end]);
         self.text_bytes += end as i64;
         let [stop, rest @ ..] = &bytes[end..] else { return &[] };
@@ -181,6 +203,52 @@ impl<R: Reader> Scanner<R> {
         self.head[self.head_len..][..kept].copy_from_slice(&bytes[..kept]);
         self.head_len += kept;
     }
+}
+
+pub(super) fn head_of(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len().min(HEAD_BYTES)]
+}
+
+/// How many bytes come before the first quote or backslash.
+#[inline]
+fn plain_bytes(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // Most strings end sooner than a call to memchr has got going.
+    for (place, word) in head_of(bytes).as_chunks::<8>().0.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let holds = |byte: u8| {
+            let others = word ^ (ONES * u64::from(byte));
+            others.wrapping_sub(ONES) & !others & (ONES << 7)
+        };
+        if let found @ 1.. = holds(b'"') | holds(b'\\') {
+            return 8 * place + found.trailing_zeros() as usize / 8;
+        }
+    }
+    memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len())
+}
+
+/// The string that `bytes` begin with, after a space at most, and what follows it.
+#[inline]
+fn plain_text(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let ([b'"', inside @ ..] | [b' ', b'"', inside @ ..]) = bytes else { return None };
+    let (text, rest) = inside.split_at(plain_bytes(inside));
+    Some((text, rest.strip_prefix(b"\"")?))
+}
+
+#[inline]
+fn plain_key(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (name, rest) = plain_text(bytes)?;
+    Some((name, rest.strip_prefix(b":")?))
+}
+
+#[inline]
+fn plain_value(bytes: &[u8]) -> Option<(Value<'_>, &[u8])> {
+    if let Some((text, rest)) = plain_text(bytes) {
+        return Some((Value::Text { bytes: text.len() as u64, head: head_of(text) }, rest));
+    }
+    let bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+    let (bare, rest) = bytes.split_at(bytes.iter().position(|byte| !is_bare(*byte))?);
+    (!bare.is_empty()).then(|| (Value::Bare(head_of(bare)), rest))
 }
 
 pub(super) fn is_bare(byte: u8) -> bool {

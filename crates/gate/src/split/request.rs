@@ -112,9 +112,9 @@ impl Batch {
         let shared = shared.into_owned();
         let mut batch = Self { dialect, form, shared, dealt, copies, demands: Vec::new() };
         let demand = |prompt| {
-            let mut scanner = DemandScanner::new(true);
+            let mut scanner = DemandScanner::default();
             scanner.feed(batch.part(prompt * copies).as_bytes());
-            scanner.demand()
+            scanner.demand(|| false)
         };
         batch.demands = (0..prompts).map(demand).collect();
         Some(batch)

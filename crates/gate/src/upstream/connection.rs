@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
 use super::RequestBody;
-use crate::wire::{self, Framing, Inbox, LAST_CHUNK, Outbox, Terms, WireError};
+use crate::wire::{self, Framing, Inbox, LAST_CHUNK, Outbox, Request, Response, Terms, WireError};
 
 const MOST_HEAD_BYTES: usize = 512 << 10;
 const WRITE_BYTES: usize = 64 << 10;
@@ -93,10 +93,10 @@ impl Connection {
     }
 
     /// It goes out while the reply is awaited and read, since a server may answer early.
-    pub(super) fn begin(&mut self, request: Request<RequestBody>) {
-        let (head, body) = request.into_parts();
+    pub(super) fn begin(&mut self, request: Request<RequestBody>, host: &HeaderValue) {
+        let Request { head, body } = request;
         let length = body.size_hint().exact();
-        wire::write_request(self.outbox.bytes(), &head, length);
+        wire::write_request(self.outbox.bytes(), &head, host, length);
         self.upload = Some(Upload { body, piece: Bytes::new(), is_chunked: length.is_none() });
         self.sending = Sending::UnderWay;
     }

@@ -12,8 +12,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, SERVER, UPGRADE};
-use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Either, Full};
 use rustls::pki_types::ServerName;
@@ -25,7 +23,7 @@ use wattgate_meters::http::tls_config;
 use self::connection::{Connection, Stream};
 use self::pool::Pool;
 pub use self::url::UpstreamUrl;
-use crate::wire::{Framing, Inbox, Incoming, Terms, WireError};
+use crate::wire::{Framing, Inbox, Incoming, Request, Response, ResponseHead, Terms, WireError};
 use crate::{GateConfig, GateError, socket};
 
 pub(crate) type RequestBody = Either<Full<Bytes>, Incoming>;
@@ -58,10 +56,9 @@ impl UpstreamError {
 
 /// llama.cpp offers keep-alive, yet closes the connection after every stream. A request sent before
 /// that close arrives, which a pause can delay, would be lost.
-fn closes_unannounced(reply: &Response<Terms>) -> bool {
-    let headers = reply.headers();
-    headers.get(SERVER).is_some_and(|server| server.as_bytes().starts_with(b"llama.cpp"))
-        && !headers.contains_key(CONTENT_LENGTH)
+fn closes_unannounced(reply: &ResponseHead) -> bool {
+    reply.stated_length.is_none()
+        && reply.fields.get("server").is_some_and(|server| server.starts_with(b"llama.cpp"))
 }
 
 pub(crate) struct Upstream {
@@ -94,9 +91,10 @@ impl Upstream {
         mut request: Request<RequestBody>,
         headers_within: Option<Duration>,
     ) -> Result<Response<UpstreamBody>, UpstreamError> {
-        request.headers_mut().insert(HOST, self.url.host_header.clone());
-        if let Some(credentials) = self.url.basic_auth() {
-            request.headers_mut().entry(AUTHORIZATION).or_insert_with(|| credentials.clone());
+        if let Some(credentials) = self.url.basic_auth()
+            && request.head.fields.get("authorization").is_none()
+        {
+            request.head.fields.set("authorization", credentials);
         }
         let (mut connection, rest) = match self.pool.take() {
             Some((connection, rest)) => (connection, Some(rest)),
@@ -104,8 +102,8 @@ impl Upstream {
             None => (Box::pin(self.connect()).await?, None),
         };
         let (method, may_upgrade) =
-            (request.method().clone(), request.headers().contains_key(UPGRADE));
-        connection.begin(request);
+            (request.head.method.clone(), request.head.fields.get("upgrade").is_some());
+        connection.begin(request, &self.url.host_header);
         let reply = poll_fn(|context| connection.poll_head(context, &method, may_upgrade));
         let reply = match headers_within {
             None => reply.await,
@@ -117,7 +115,8 @@ impl Upstream {
             self.pool.found_closed_after(rest);
         }
         let reply = reply.map_err(UpstreamError::Broken)?;
-        let is_reusable = reply.body().keeps_alive && !may_upgrade && !closes_unannounced(&reply);
+        let is_reusable =
+            reply.body.keeps_alive && !may_upgrade && !closes_unannounced(&reply.head);
         let (connection, pool) = (Some(connection), is_reusable.then(|| Arc::clone(&self.pool)));
         Ok(reply.map(|Terms { framing, .. }| UpstreamBody { framing, connection, pool }))
     }

@@ -77,12 +77,12 @@ impl UpstreamUrl {
     }
 
     /// What to ask the upstream for, when a client asks the gate for `asked`.
-    pub(crate) fn target(&self, asked: &Uri) -> Option<Uri> {
+    pub(crate) fn target(&self, asked: Uri) -> Option<Uri> {
         let target = asked.path_and_query().filter(|target| target.path().starts_with('/'))?;
         let base =
             if target.path().starts_with("/v1/") { self.root_path() } else { &self.base_path };
         if base.is_empty() && target.as_str().starts_with('/') {
-            return Some(target.clone().into());
+            return Some(if asked.authority().is_none() { asked } else { target.clone().into() });
         }
         let query = target.query().map(|query| format!("?{query}")).unwrap_or_default();
         format!("{base}{}{query}", target.path()).parse().ok()
@@ -224,7 +224,7 @@ mod tests {
             ("http://a/b/v1", "/v1/models", "/b/v1/models"),
             ("http://a/v1", "/models", "/v1/models"),
         ] {
-            assert_eq!(url(upstream).target(&asked.parse().unwrap()).unwrap(), target);
+            assert_eq!(url(upstream).target(asked.parse().unwrap()).unwrap(), target);
         }
     }
 }

@@ -7,9 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, EXPECT};
-use http::response::Parts;
-use http::{HeaderValue, Method, Request, StatusCode, Version};
+use http::{Method, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use socket2::SockRef;
@@ -17,8 +15,10 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 
-use super::head::{content_length, has_body, read_request, write_response};
-use super::{Framing, Inbox, LAST_CHUNK, Outbox, Patience, WireError, tokens, write_piece};
+use super::head::{has_body, read_request, write_response};
+use super::{
+    Framing, Inbox, LAST_CHUNK, Outbox, Patience, Request, ResponseHead, WireError, write_piece,
+};
 use crate::GateConfig;
 
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
@@ -52,7 +52,7 @@ pub(crate) struct Client {
     patience: Patience,
     /// These are of the current request and its reply.
     method: Method,
-    version: Version,
+    is_http_11: bool,
     keeps_alive: bool,
     is_chunked: bool,
     has_body: bool,
@@ -76,7 +76,7 @@ impl Client {
             outbox: Outbox::default(),
             patience: patience(),
             method: Method::GET,
-            version: Version::HTTP_11,
+            is_http_11: true,
             keeps_alive: false,
             is_chunked: false,
             has_body: true,
@@ -95,7 +95,7 @@ impl Client {
     ) -> Poll<Result<Request<Incoming>, WireError>> {
         (self.method, self.keeps_alive) = (Method::GET, false);
         let inbound = &mut *self.inbound.lock();
-        let request = loop {
+        let Request { head, body: terms } = loop {
             if let Some(request) = inbound.inbox.take_head(self.most_head_bytes, read_request)? {
                 break request;
             }
@@ -106,11 +106,10 @@ impl Client {
                 inbound.patience.renew();
             }
         };
-        (self.method, self.version) = (request.method().clone(), request.version());
-        (inbound.body, self.keeps_alive) = (request.body().framing, request.body().keeps_alive);
-        inbound.awaits_continue = self.version == Version::HTTP_11
-            && tokens(request.headers(), EXPECT).any(|it| it.eq_ignore_ascii_case("100-continue"));
-        Poll::Ready(Ok(request.map(|_| Incoming(Arc::clone(&self.inbound)))))
+        (self.method, self.is_http_11) = (head.method.clone(), terms.is_http_11);
+        (inbound.body, self.keeps_alive) = (terms.framing, terms.keeps_alive);
+        inbound.awaits_continue = terms.awaits_continue;
+        Poll::Ready(Ok(Request { head, body: Incoming(Arc::clone(&self.inbound)) }))
     }
 
     /// Ready once the client has hung up. Until a body has been read, its reader finds that out.
@@ -125,7 +124,12 @@ impl Client {
     }
 
     /// The reply's `length` is `None` if it is not known yet.
-    pub(crate) fn begin_reply(&mut self, mut head: Parts, length: Option<u64>, is_last: bool) {
+    pub(crate) fn begin_reply(
+        &mut self,
+        mut head: ResponseHead,
+        length: Option<u64>,
+        is_last: bool,
+    ) {
         let inbound = &mut *self.inbound.lock();
         inbound.awaits_continue = false;
         // A refused body that has all come is skipped. Any other ends the connection.
@@ -137,15 +141,15 @@ impl Client {
         let length = match head.status {
             _ if self.has_body => length,
             StatusCode::NO_CONTENT | StatusCode::SWITCHING_PROTOCOLS => None,
-            _ => content_length(&head.headers).unwrap_or_default(),
+            _ => head.stated_length,
         };
         let is_open_ended = self.has_body && length.is_none();
-        self.is_chunked = is_open_ended && self.version == Version::HTTP_11;
+        self.is_chunked = is_open_ended && self.is_http_11;
         self.keeps_alive &=
             !is_last && inbound.body == Framing::OVER && is_open_ended == self.is_chunked;
-        if !self.keeps_alive || self.version == Version::HTTP_10 {
-            let word = if self.keeps_alive { "keep-alive" } else { "close" };
-            head.headers.entry(CONNECTION).or_insert(HeaderValue::from_static(word));
+        if !(self.keeps_alive && self.is_http_11) && head.fields.get("connection").is_none() {
+            head.fields
+                .set_text("connection", if self.keeps_alive { "keep-alive" } else { "close" });
         }
         write_response(self.outbox.bytes(), &head, length, self.is_chunked);
         self.patience.renew();
@@ -199,7 +203,7 @@ impl Client {
     /// Ends a reply that is not whole. It takes a reset to drop what a slow client has not read,
     /// and to tell a client that reads until the close.
     pub(crate) fn cut(self, why: &WireError) {
-        if matches!(why, WireError::Slow) || self.version == Version::HTTP_10 {
+        if matches!(why, WireError::Slow) || !self.is_http_11 {
             let _ = SockRef::from(self.stream.as_ref()).set_linger(Some(Duration::ZERO));
         }
         self.stream.forget();

@@ -7,13 +7,18 @@
 mod buffers;
 mod client;
 mod error;
+mod fields;
 mod framing;
 mod head;
+mod hop;
+mod message;
 mod patience;
 
 pub(crate) use buffers::{Inbox, Outbox};
 pub(crate) use client::{Client, Incoming};
 pub(crate) use error::WireError;
+pub(crate) use fields::Fields;
 pub(crate) use framing::{Framing, LAST_CHUNK, write_piece};
-pub(crate) use head::{Terms, read_response, tokens, write_request};
+pub(crate) use head::{Terms, read_response, write_request};
+pub(crate) use message::{Request, RequestHead, Response, ResponseHead};
 pub(crate) use patience::Patience;

@@ -1,31 +1,32 @@
-//! A stream's events differ in little but their text. One that has the form of an earlier event is
-//! worth as many tokens, and comparing the two is ten times as fast as scanning it.
+//! A stream's events differ in little but their text. One that has the form of an earlier event says
+//! the same but for its figures, and comparing the two is several times as fast as scanning it.
 
 use std::ops::Range;
 
-use crate::scan::json::is_bare;
+use super::tally::Report;
+use crate::scan::json::{head_of, is_bare};
 
 /// Each open stream keeps one line.
 const LONGEST_BYTES: usize = 2048;
 
-/// A line of JSON in which only the kinds of values matter, and whether strings are empty.
+/// A line of JSON in which only figures matter, the kinds of values, and whether strings are empty.
 #[derive(Default)]
 pub(super) struct Pattern {
     line: Vec<u8>,
     /// Where its strings, numbers and literals stand, in order. Keys are not among them.
     values: Vec<Range<usize>>,
-    tokens: u64,
+    report: Report,
 }
 
 impl Pattern {
-    /// `line` must have been scanned without fault.
-    pub(super) fn learn(&mut self, line: &[u8], tokens: u64) {
-        if tokens == 0 || line.len() > LONGEST_BYTES {
+    /// `line` must have been scanned without fault, and have given just this `report`.
+    pub(super) fn learn(&mut self, line: &[u8], report: &Report) {
+        if !report.may_count() || line.len() > LONGEST_BYTES {
             return;
         }
         line.clone_into(&mut self.line);
         self.values.clear();
-        self.tokens = tokens;
+        self.report.clone_from(report);
         let mut at = 0;
         while at < line.len() {
             let Some((size, _)) = value(&line[at..]) else {
@@ -40,18 +41,20 @@ impl Pattern {
     }
 
     /// `None` if `line` has another form.
-    pub(super) fn tokens_of(&self, mut line: &[u8]) -> Option<u64> {
-        let (mut at, mut values) = (0, self.values.iter());
+    pub(super) fn report_of(&self, mut line: &[u8]) -> Option<Report> {
+        let (mut at, mut values) = (0, self.values.iter().enumerate());
+        let mut report = self.report.clone();
         loop {
             let same = common_bytes(&self.line[at..], line);
             if same == line.len() && at + same == self.line.len() {
-                return Some(self.tokens);
+                return Some(report);
             }
             // A number that has grown differs only just past its end.
-            let known = values.find(|known| at + same <= known.end)?;
+            let (place, known) = values.find(|(_, known)| at + same <= known.end)?;
             line = line.get(Some(known.start - at).filter(|start| *start <= same)?..)?;
             let ((size, kind), (_, known_kind)) = (value(line)?, value(&self.line[known.start..])?);
-            if kind != known_kind {
+            let bare = (kind == Kind::Bare).then(|| head_of(&line[..size]));
+            if kind != known_kind || !report.revise(place, bare) {
                 return None;
             }
             (line, at) = (&line[size..], known.end);

@@ -127,11 +127,14 @@ fn comments_line_endings_and_damaged_events_cost_nothing() {
 fn an_event_like_the_last_counts_only_what_it_holds() {
     let ids = |text: &str, ids: Json| json!({"choices": [{"text": text, "token_ids": ids}]});
     let usage = |tokens: Json| json!({"text": "a", "usage": {"completion_tokens": tokens}});
+    let running = |index: u32, tokens: u32| json!({"choices": [{"index": index}], "usage": {"completion_tokens": tokens}});
     let renamed = json!({"choices": [{"index": 0, "delta": {"contend": "a"}}], "usage": null});
     for (events, tokens) in [
         (vec![delta(0, "a"), delta(10, "\"\\"), delta(0, ""), renamed, delta(7, "é")], 3),
         (vec![ids("a", json!([1])), ids("", json!([100])), ids("a", json!([1, 2]))], 4),
         (vec![usage(Json::Null), usage(json!(9))], 9),
+        (vec![usage(json!(9)), usage(json!(10)), usage(json!("12")), usage(json!("13"))], 13),
+        (vec![running(0, 1), running(1, 1), running(0, 2), running(10, 30), running(0, 1)], 33),
     ] {
         assert_eq!(count(&stream(&events)), tokens);
     }
