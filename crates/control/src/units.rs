@@ -52,11 +52,16 @@ pub fn parse_duration(text: &str) -> Result<f64, QuantityError> {
 
 /// A share from 0 to 1, written as `1%` or `0.01`.
 pub fn parse_share(text: &str) -> Result<f64, QuantityError> {
-    // A bare `1` could mean 1% or everything, so it is refused.
+    let bare = scaled(text, &[("", 1.0)]);
+    let expected = match bare {
+        Some(1.0) => "clear as a share, since it could mean 1% or 100%; write one of those",
+        Some(1.0..=100.0) => "a share; a percentage needs its sign, as in 5%",
+        _ => "a share from 0% to 100%, such as 1% or 0.01",
+    };
     scaled(text, &[("%", 0.01)])
         .filter(|share| (0.0..=1.0).contains(share))
-        .or_else(|| scaled(text, &[("", 1.0)]).filter(|share| (0.0..1.0).contains(share)))
-        .ok_or_else(|| QuantityError::new(text, "a share from 0% to 100%, such as 1% or 0.01"))
+        .or(bare.filter(|share| (0.0..1.0).contains(share)))
+        .ok_or_else(|| QuantityError::new(text, expected))
 }
 
 /// A temperature such as `80C`, in degrees Celsius.

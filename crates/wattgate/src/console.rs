@@ -1,11 +1,16 @@
 //! Stderr: the log, as text above a status line that is redrawn, or as JSON and nothing else.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+/// Work that is over sooner shows no progress bar.
+pub const QUIET_FOR: Duration = Duration::from_millis(500);
+const BAR_STEPS: u64 = 1000;
 const ERASE_LINE: &str = "\r\x1b[K";
 const FORMAT_VARIABLE: &str = "WATTGATE_LOG_FORMAT";
 
@@ -54,6 +59,15 @@ pub fn refuse(error: &clap::Error) -> ! {
     std::process::exit(error.exit_code())
 }
 
+/// Says why the command fails, in the shape that clap gives a mistake in the flags.
+pub fn fail(why: &impl Display) {
+    if IS_JSON.load(Relaxed) {
+        tracing::error!("{why:#}");
+    } else {
+        write_above_status(&format!("error: {why:#}\n"));
+    }
+}
+
 /// Whether a line may be drawn again and again.
 pub fn can_redraw() -> bool {
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
@@ -65,6 +79,21 @@ pub fn progress_bar(length: Option<u64>) -> ProgressBar {
     let target =
         if can_redraw() { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
     ProgressBar::with_draw_target(length, target)
+}
+
+/// Runs `work`, which reports shares up to 1, with a bar on a terminal once it takes a while.
+pub fn with_progress<T>(doing: &'static str, work: impl FnOnce(&(dyn Fn(f64) + Sync)) -> T) -> T {
+    let bar = progress_bar(Some(BAR_STEPS));
+    if let Ok(style) = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {{eta}}")) {
+        bar.set_style(style);
+    }
+    let result = work(&|share| {
+        if bar.elapsed() >= QUIET_FOR {
+            bar.set_position((share * BAR_STEPS as f64) as u64);
+        }
+    });
+    bar.finish_and_clear();
+    result
 }
 
 fn shown() -> MutexGuard<'static, String> {

@@ -1,6 +1,5 @@
 //! The flags that set up the controller, shared by every command that runs one.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -15,7 +14,7 @@ const LARGEST_POLICY_BYTES: u64 = 64 << 20;
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Control")]
 pub struct ControlArgs {
-    /// Power budget for the sum of the devices, such as 1200W@30s (the window defaults to 1s); repeat to hold several; node:6kW@30s applies to that scope's sensor
+    /// Power budget for the sum of the devices, such as 1200W@30s (the window defaults to 1s), or for another meter, such as node:6kW@30s; repeat for several
     #[arg(long = "budget", value_name = "[SCOPE:]POWER[@WINDOW]")]
     pub budgets: Vec<ScopedBudget>,
     /// What proposes the limit and the duty: auto, ppo, ppo:FILE, threshold, hysteresis, random, static:N or off
@@ -59,10 +58,10 @@ pub struct GoalArgs {
     #[arg(long, default_value = "tokens")]
     objective: Objective,
     /// Time to first token of interactive requests, such as 2s@p99; batch work gives way to hold it
-    #[arg(long, value_name = "TIME[@pN]")]
+    #[arg(long, value_name = "DURATION[@pN]")]
     first_token: Option<LatencyTarget>,
     /// Their time per token, such as 50ms@p95
-    #[arg(long, value_name = "TIME[@pN]")]
+    #[arg(long, value_name = "DURATION[@pN]")]
     per_token: Option<LatencyTarget>,
     /// Lower power to keep the hottest GPU under this, such as 80C
     #[arg(long, value_name = "TEMPERATURE", value_parser = parse_temperature)]
@@ -147,14 +146,6 @@ impl ControlArgs {
 }
 
 fn read_weights(file: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(file)
-        .and_then(|opened| opened.take(LARGEST_POLICY_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the policy {}", file.display()))?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_POLICY_BYTES,
-        "{} is over 64 MiB, so it is not a policy; `wattgate train` makes one",
-        file.display()
-    );
-    Ok(bytes)
+    wattgate_text::read_bytes(file, LARGEST_POLICY_BYTES)
+        .with_context(|| format!("cannot read the policy {}", file.display()))
 }

@@ -60,10 +60,10 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Firmware")]
 pub struct PhaseArgs {
-    /// Each device's cap while the job is in this phase, such as wait=250W; repeat for more phases
+    /// Each device's cap while the job is in this phase, such as wait=250W; repeat for several
     #[arg(long = "phase-cap", value_name = "PHASE=POWER", value_parser = |text: &str| named(text, parse_power))]
     phase_caps_w: Vec<(String, f64)>,
-    /// Each device's locked clock while the job is in this phase, such as sync=900MHz; repeatable
+    /// Each device's locked clock while the job is in this phase, such as sync=900MHz; repeat for several
     #[arg(long = "phase-clock", value_name = "PHASE=CLOCK", value_parser = |text: &str| named(text, parse_clock))]
     phase_clocks_mhz: Vec<(String, u32)>,
     /// Where the job writes the name of its phase [default for a wrapped command: a new file, named in $WATTGATE_PHASE_FILE]

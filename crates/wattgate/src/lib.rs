@@ -18,6 +18,7 @@ mod firmware_args;
 mod online;
 mod output;
 mod preflight;
+mod quantities;
 mod read_args;
 mod replay;
 mod rules_arg;
@@ -38,10 +39,15 @@ pub use config::rehearse_tables;
 
 /// Exit status for bad usage or input; clap uses the same.
 const BAD_INPUT: u8 = 2;
+const AFTER_HELP: &str = "Exit status:
+  0  Done
+  1  The answer is no: a failed check, a refused cap, a drain that was cut short
+  2  Bad usage or input
+  A wrapped command's own status passes through.";
 
 /// Get the most LLM work out of a fixed power budget.
 #[derive(Debug, Parser)]
-#[command(name = "wattgate", version)]
+#[command(name = "wattgate", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
@@ -58,7 +64,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let (cli, configured) = config::parse(words.into_iter().collect());
     cli.log.start();
     cli.command.run(configured).unwrap_or_else(|error| {
-        tracing::error!("{error:#}");
+        console::fail(&error);
         if firmware_args::is_refusal(&error) || etcd_args::is_refusal(&error) {
             ExitCode::FAILURE
         } else {

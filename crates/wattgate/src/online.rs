@@ -1,6 +1,5 @@
 //! Keeps what `--learn` finds, away from the tick.
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
@@ -12,8 +11,7 @@ use wattgate_learn::{Online, Verdict};
 use crate::explain;
 
 pub fn save_policy(out: &Path, weights: &Weights, trained_by: &str) -> anyhow::Result<()> {
-    let bytes = weights.save(trained_by)?;
-    explain::replace(out, |file| Ok(file.write_all(&bytes)?))
+    explain::save(out, &weights.save(trained_by)?)
 }
 
 /// A thread that writes and logs. `None` tells it of a rollback.

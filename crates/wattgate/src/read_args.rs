@@ -1,14 +1,13 @@
 //! The flags that override what the log readers guess, shared by every command that reads a log.
 
 use std::path::Path;
-use std::time::Duration;
 
 use indicatif::ProgressStyle;
 use jiff::tz::TimeZone;
 use wattgate_control::units::parse_duration;
 use wattgate_logs::{DateOrder, Decimal, PowerUnit, Progress, ReadOptions, TimeUnit, Trace};
 
-const QUIET_FOR: Duration = Duration::from_millis(500);
+use crate::console::{QUIET_FOR, progress_bar};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Reading logs (a COLUMN is a name, or a position from 1)")]
@@ -80,7 +79,7 @@ impl ReadArgs {
 
     /// Reads logs into one trace, with a progress bar on a terminal once it takes a while.
     pub fn read(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Trace> {
-        let bar = crate::console::progress_bar(None);
+        let bar = progress_bar(None);
         let sized = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes} {eta}")?;
         let piped = ProgressStyle::with_template("reading {bytes} at {bytes_per_sec}")?;
         bar.set_style(piped);

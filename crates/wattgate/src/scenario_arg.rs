@@ -12,8 +12,13 @@ use crate::replay;
 const MOST_RANDOM: u64 = 10_000;
 
 pub fn help() -> String {
+    format!("A {}", forms())
+}
+
+/// The ways to name a scenario, to follow "a".
+pub fn forms() -> String {
     let names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
-    format!("A TOML file, random:N, training:N, or one that is built in: {}", names.join(", "))
+    format!("TOML file, random:N, training:N, or one that is built in: {}", names.join(", "))
 }
 
 type Draw = fn(u64) -> Result<Scenario, SetupError>;
@@ -24,6 +29,12 @@ fn family(name: &str) -> Option<(Draw, &str)> {
         ("training", rest) => Some((random_training, rest)),
         _ => None,
     }
+}
+
+/// Whether it is built in or drawn, and so needs no file.
+pub fn is_named(name: &str) -> bool {
+    let is_drawn = family(name).is_some_and(|(_, number)| number.parse::<u64>().is_ok());
+    is_drawn || BUILT_IN.iter().any(|(known, _)| *known == name)
 }
 
 pub fn load(name: &str) -> anyhow::Result<Scenario> {
@@ -38,7 +49,7 @@ pub fn load(name: &str) -> anyhow::Result<Scenario> {
         return Ok(draw(number)?);
     }
     if !Path::new(name).exists() {
-        bail!("there is no scenario `{name}`. {}", help());
+        bail!("there is no scenario `{name}`; give a {}", forms());
     }
     read_text(Path::new(name))
         .and_then(|text| Ok(Scenario::parse(&text)?))

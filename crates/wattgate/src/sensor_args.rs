@@ -11,7 +11,7 @@ use wattgate_live::Spec;
 use wattgate_meters::Request;
 
 const SENSOR_HELP: &str = "\
-What to read, as KIND[:TARGET][,OPTION=VALUE]...; repeat it for several
+What to read, as KIND[:TARGET][,OPTION=VALUE]...; repeat for several
 
   auto                          the best one on this machine
   nvml, nvml:module             NVIDIA boards, or whole superchips

@@ -8,7 +8,7 @@ use wattgate_host::{ChildCommand, ChildStdout};
 use wattgate_live::Session;
 
 use crate::output::Output;
-use crate::{explain, signals};
+use crate::{console, explain, signals};
 
 /// A command that cannot start is logged and recorded, and gives the status to exit with.
 pub fn start(
@@ -28,7 +28,7 @@ pub fn start_with(
 ) -> Result<ChildCommand, u8> {
     let stdout = if output.json { ChildStdout::ToStderr } else { ChildStdout::Inherit };
     ChildCommand::spawn_with(words, stdout, variables).map_err(|error| {
-        tracing::error!("{error}");
+        console::fail(&error);
         session.set_exit_status(error.exit_status().into());
         error.exit_status()
     })
@@ -38,9 +38,13 @@ pub fn start_with(
 /// changes its status.
 pub fn conclude(dir: &Path, output: Output, status: u8) -> ExitCode {
     signals::stop_catching();
+    if !output.json {
+        explain::leave_report_of_run(dir);
+        return status.into();
+    }
     let explained = explain::analyze_run(dir).and_then(|analysis| {
         explain::leave_report(dir, &analysis.report());
-        if output.json { output.print(&analysis) } else { Ok(()) }
+        output.print(&analysis)
     });
     if let Err(error) = explained {
         tracing::error!("{error:#}");

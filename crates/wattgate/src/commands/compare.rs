@@ -5,19 +5,18 @@ use std::process::ExitCode;
 use std::slice;
 
 use anyhow::ensure;
-use wattgate_analysis::{analyze, compare};
+use wattgate_analysis::compare;
 
 use crate::explain::{self, AnalysisArgs};
 use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Logs or run folders; the first is the baseline
+    /// Logs or runs' folders; the first is the baseline
     #[arg(required = true, num_args = 2.., value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     /// Tokens made in each run, in order, such as 120000,95000 [default: the runs' own counts]
     #[arg(long, value_name = "N,N", value_delimiter = ',')]
     tokens: Vec<u64>,
@@ -36,22 +35,17 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         counts == 0 || counts == runs,
         "--tokens has {counts} counts for {runs} runs; give one for each"
     );
-    if let Some(path) = &args.html {
-        explain::check_output(path, &args.paths)?;
-    }
+    args.html.check(&args.paths)?;
     let mut runs = Vec::new();
     for (index, (path, name)) in args.paths.iter().zip(names(&args.paths)).enumerate() {
-        let (trace, mut options) = args.analysis.load(slice::from_ref(path))?;
+        let (trace, mut options) = args.analysis.load(slice::from_ref(path), None)?;
         options.tokens = args.tokens.get(index).copied().or(options.tokens);
-        let analysis =
-            explain::with_progress("analysing", |progress| analyze(&trace, &options, progress))?;
+        let analysis = explain::analyze(&trace, &options)?;
         runs.push((name, analysis));
     }
     let comparison = compare(runs, args.same_work);
     args.output.print(&comparison)?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &comparison.report())?;
-    }
+    args.html.write(|| comparison.report())?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -21,8 +21,13 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Find what would stop a start with this file, without touching a device or a port
+    #[command(after_help = "Examples:
+  wattgate config check wattgate.toml
+  wattgate config check wattgate.toml -- gate --out run")]
     Check(CheckArgs),
     /// Print every key with its help and its default, as comments
+    #[command(after_help = "Examples:
+  wattgate config example gate > wattgate.toml")]
     Example(ExampleArgs),
 }
 

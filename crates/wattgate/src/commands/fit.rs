@@ -1,6 +1,5 @@
 //! `wattgate fit`: a scenario from runs or a sweep.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -39,7 +38,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     };
     let fit = wattgate_fit::fit(&evidence, &args.budgets)?;
-    explain::replace(&args.out, |file| Ok(file.write_all(fit.scenario.as_bytes())?))?;
+    explain::save(&args.out, fit.scenario.as_bytes())?;
     args.output.print(&fit)?;
     let out = args.out.display();
     tracing::info!("scenario: {out}; next: wattgate train {out} --out policy.safetensors");

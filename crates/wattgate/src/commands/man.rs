@@ -1,6 +1,5 @@
 //! `wattgate man`: manual pages, made from the same text as `--help`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,20 +9,8 @@ use clap_mangen::Man;
 
 use crate::{config, explain, output};
 
-/// What the first page adds, in roff.
-const SECTIONS: &str = r#".SH "EXIT STATUS"
-.TP
-0
-Done.
-.TP
-1
-The answer is no: a failed check, a refused cap, a drain that was cut short.
-.TP
-2
-Bad usage or input.
-.PP
-A wrapped command's own status passes through.
-.SH ENVIRONMENT
+const SEE_ALSO: &str = ".SH \"SEE ALSO\"\n.BR wattgate (1)\n";
+const ENVIRONMENT: &str = r#".SH ENVIRONMENT
 .TP
 WATTGATE_STATE_DIR
 Holds the journal, and what was learned.
@@ -49,12 +36,11 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let root = config::definitions();
     if let Some(folder) = &args.out {
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        explain::make_out_folder(folder)?;
         let mut left = vec![&root];
         while let Some(command) = left.pop() {
             let (name, roff) = page(command)?;
-            explain::replace(&folder.join(name), |file| Ok(file.write_all(&roff)?))?;
+            explain::save(&folder.join(name), &roff)?;
             left.extend(command.get_subcommands());
         }
     } else {
@@ -70,9 +56,30 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn page(command: &Command) -> std::io::Result<(String, Vec<u8>)> {
     let source = concat!("wattgate ", env!("CARGO_PKG_VERSION"));
     let (man, mut roff) = (Man::new(command.clone()).source(source), Vec::new());
-    man.render(&mut roff)?;
-    if command.get_name() == "wattgate" {
-        roff.extend(SECTIONS.as_bytes());
+    man.render_title(&mut roff)?;
+    man.render_name_section(&mut roff)?;
+    // The generator's own synopsis lists every flag, and none with its value.
+    let usage = command.clone().render_usage().to_string();
+    roff.extend(verbatim("SYNOPSIS", usage.trim_start_matches("Usage:").trim_start()).bytes());
+    man.render_description_section(&mut roff)?;
+    man.render_options_section(&mut roff)?;
+    if command.has_subcommands() {
+        man.render_subcommands_section(&mut roff)?;
     }
+    // What follows the flags in `--help` opens with its heading.
+    let after = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    if let Some((heading, text)) = after.split_once(":\n") {
+        roff.extend(verbatim(&heading.to_uppercase(), text).bytes());
+    }
+    let is_first = command.get_name() == "wattgate";
+    roff.extend(if is_first { ENVIRONMENT } else { SEE_ALSO }.bytes());
     Ok((man.get_filename(), roff))
+}
+
+/// A section whose lines stay as they are.
+fn verbatim(heading: &str, text: &str) -> String {
+    let escaped = text.replace('\\', r"\e").replace('-', r"\-");
+    let lines = escaped.lines().map(|line| line.strip_prefix("  ").unwrap_or(line));
+    let lines: String = lines.flat_map(|line| [r"\&", line, "\n"]).collect();
+    format!(".SH \"{heading}\"\n.nf\n{lines}.fi\n")
 }

@@ -24,7 +24,7 @@ use crate::{explain, signals, wrapped};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Folder for the run's record
+    /// Folder for the run's record and report
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Stop recording after this long; a command is never cut short [default: until Ctrl-C, or until the command or a replayed log ends]

@@ -1,7 +1,6 @@
 //! `wattgate reproduce`: the paper's experiments on the simulator, beside its own figures.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
@@ -19,9 +18,8 @@ pub struct Args {
     /// Run only these experiments [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(experiments()))]
     only: Vec<String>,
-    /// Also write the report as one self-contained page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     #[command(flatten)]
     output: Output,
 }
@@ -36,13 +34,11 @@ impl fmt::Display for Shown {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    args.html.iter().try_for_each(|path| explain::check_output(path, &[]))?;
+    args.html.check(&[])?;
     let is_wanted = |name: &str| args.only.is_empty() || args.only.iter().any(|one| one == name);
     let seeds: Vec<u64> = (1..=args.seeds).collect();
     let found = reproduce_only(is_wanted, &seeds, |name| tracing::info!("simulating {name}"))?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &found.report())?;
-    }
+    args.html.write(|| found.report())?;
     args.output.print(&Shown(found))?;
     Ok(ExitCode::SUCCESS)
 }

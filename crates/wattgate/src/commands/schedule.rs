@@ -13,10 +13,14 @@ use wattgate_report::format::{cell, duration, power};
 use wattgate_report::{Report, Section, Table};
 
 use crate::output::Output;
+use crate::quantities::parse_instant;
 use crate::read_args::parse_timezone;
 
 const MOST_ROWS: usize = 100;
-const EXAMPLE: &str = r#"An example file (docs/budgets.md has every key):
+const EXAMPLE: &str = r#"Examples:
+  wattgate schedule schedule.toml --budget 1200W --days 2
+
+An example file (docs/budgets.md has every key):
 
   format = 1
   timezone = "Europe/Berlin"
@@ -51,7 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..=400))]
     days: u16,
     /// Where to begin, such as 2027-03-27T00:00Z [default: now]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = parse_instant)]
     from: Option<Timestamp>,
     /// Do not ask the OpenADR server for its events
     #[arg(long)]

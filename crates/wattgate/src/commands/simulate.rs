@@ -16,12 +16,13 @@ use wattgate_sim::{
 use crate::arms::{self, Arm};
 use crate::control_args::ControlArgs;
 use crate::output::Output;
+use crate::quantities::parse_delay;
 use crate::scenario_arg;
 
 const TICK_S: f64 = 0.1;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Without --budget, the scenario's own budgets apply.")]
+
 pub struct Args {
     #[arg(help = scenario_arg::help())]
     scenario: String,
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     duration: Option<f64>,
     /// Leave this much of the start out of the result
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, alias = "warmup")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay, alias = "warmup")]
     warm_up: Option<f64>,
     /// Also run uncontrolled, at the best fixed limit in hindsight, and with --cap at the best fixed cap
     #[arg(long)]

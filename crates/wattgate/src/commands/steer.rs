@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::status;
 use crate::admin_args::{Declined, RemoteArgs};
+use crate::console;
 use crate::output::Output;
 
 const CHANGES: [&str; 5] = ["budget", "shadow", "enforce", "pin", "unpin"];
@@ -69,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     match remote.ask("/steer", Some(&wish))? {
         Ok(answer) => args.output.print(&Answer(answer)).map(|()| ExitCode::SUCCESS),
         Err(Declined(why)) => {
-            tracing::error!("{why}");
+            console::fail(&why);
             Ok(ExitCode::FAILURE)
         }
     }

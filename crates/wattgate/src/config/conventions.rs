@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clap::{Arg, Command};
+use clap::{Arg, ArgAction, Command};
 
-use super::{definitions, keys, values};
+use super::{File, Line, definitions, keys, values};
 
 /// Each flag and operand, with its command's name.
 fn every_arg(root: &Command) -> Vec<(String, &Arg)> {
@@ -74,6 +74,9 @@ fn a_value_name_says_what_the_flag_accepts() {
             "SIZE" => &["64KiB", "2MB"],
             "RATE" => &["100W/s", "10MW/min"],
             "N" => &["2"],
+            "AMOUNT" => &["15", "0.08"],
+            "RATIO" => &["1.3"],
+            "TIME" => &["2025-06-01T14:30Z"],
             _ => &[],
         };
         samples.iter().any(|sample| values::check(arg, &sample.into()).is_err())
@@ -122,4 +125,83 @@ fn operands_keep_their_keys() {
     assert_none(|_, arg| {
         arg.is_positional() && !known.split(' ').any(|key| key == keys::key_of(arg))
     });
+}
+
+#[test]
+fn a_number_is_never_negative_or_not_a_number() {
+    assert_none(|_, arg| {
+        let samples: &[&str] = match value_name(arg) {
+            "AMOUNT" | "HOURS" | "RATIO" | "N" => &["-1", "nan", "inf"],
+            "DURATION" => &["-1s", "5", "nans"],
+            "POWER" => &["-1W", "5", "nanW"],
+            "SHARE" => &["-1%", "1", "nan%"],
+            _ => &[],
+        };
+        // A priority is only a rank.
+        arg.get_long() != Some("fleet-priority")
+            && samples.iter().any(|sample| values::check(arg, &sample.into()).is_ok())
+    });
+}
+
+#[test]
+fn a_flag_that_repeats_says_so() {
+    assert_none(|_, arg| {
+        let told = help(arg) + arg.get_help_heading().unwrap_or_default();
+        let takes_list = arg.is_positional() || arg.get_value_delimiter().is_some();
+        // Only for `pid:N`, as docs/replicas.md explains.
+        let is_rare = arg.get_long() == Some("pace");
+        matches!(arg.get_action(), ArgAction::Append)
+            && !(takes_list || is_rare || told.contains("repeat"))
+    });
+}
+
+#[test]
+fn every_command_has_examples_that_it_accepts() {
+    let root = definitions();
+    let mut left = vec![&root];
+    while let Some(command) = left.pop() {
+        left.extend(command.get_subcommands());
+        let after = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples: Vec<_> =
+            after.lines().filter_map(|line| line.strip_prefix("  wattgate ")).collect();
+        assert_eq!(examples.is_empty(), command.has_subcommands(), "{}", command.get_name());
+        for example in examples {
+            let words = example.split(' ').take_while(|word| ![">", "|"].contains(word));
+            let parsed = root.clone().try_get_matches_from(["wattgate"].into_iter().chain(words));
+            assert!(parsed.is_ok(), "{example}: {parsed:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_can_say_every_flag_and_operand_of_every_command() {
+    let (root, folder) = (definitions(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("all.toml");
+    for (names, command) in keys::leaves(&root) {
+        let is_setting = |arg: &&Arg| !["help", "config"].contains(&arg.get_id().as_str());
+        let args: Vec<&Arg> = command.get_arguments().filter(is_setting).collect();
+        let mut text = format!("[{}]\n", names.join("."));
+        for arg in &args {
+            let key = keys::key_of(arg);
+            text += &match arg.get_action() {
+                ArgAction::Set => format!("{key} = '/{key}'\n"),
+                ArgAction::Append => format!("{key} = ['/{key}']\n"),
+                _ => format!("{key} = true\n"),
+            };
+        }
+        std::fs::write(&path, text).unwrap();
+        let words =
+            ["wattgate", "--config=all.toml"].into_iter().chain(names.iter().map(|it| &**it));
+        let line = Line::read(&words.map(Into::into).collect::<Vec<_>>()).unwrap();
+        let said = line.with(command, &File::read(&path).unwrap().entries(&names), false);
+        for arg in args {
+            let key = keys::key_of(arg);
+            let word = match (arg.is_positional(), arg.get_action().takes_values()) {
+                (true, _) => format!("/{key}"),
+                (false, true) => format!("--{key}=/{key}"),
+                (false, false) => format!("--{key}"),
+            };
+            assert!(said.contains(&word.clone().into()), "{names:?} {word}");
+        }
+    }
 }

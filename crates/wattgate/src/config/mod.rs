@@ -49,6 +49,7 @@ pub enum Purpose {
 
 /// Reads a command line, and the file that it names. It exits on an error and after `--help`.
 pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
+    let words = attach_negatives(words);
     match Line::read(&words).map(Configured::load) {
         None => (Cli::try_parse_from(words).unwrap_or_else(|error| console::refuse(&error)), None),
         Some(Ok((cli, configured))) => (cli, Some(configured)),
@@ -56,6 +57,24 @@ pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
             console::refuse(&clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")))
         }
     }
+}
+
+/// Gives a word such as `-5s` to the flag before it, whose parser then says what is wrong with it.
+/// Clap would call it an unknown flag.
+fn attach_negatives(words: Vec<OsString>) -> Vec<OsString> {
+    let (mut attached, mut is_own) = (Vec::<OsString>::new(), true);
+    for word in words {
+        is_own &= word != "--";
+        let is_negative = matches!(word.as_encoded_bytes(), [b'-', b'0'..=b'9' | b'.', ..]);
+        let is_bare = |flag: &str| flag.starts_with("--") && !flag.contains('=');
+        match attached.last_mut() {
+            Some(flag) if is_own && is_negative && flag.to_str().is_some_and(is_bare) => {
+                flag.extend([OsString::from("="), word]);
+            }
+            _ => attached.push(word),
+        }
+    }
+    attached
 }
 
 /// Reads a file, and parses each command that has a table in it. Nothing that it names is opened.

@@ -58,6 +58,7 @@ fn places(arg: &Arg, text: &str, folder: &Path) -> Vec<Range<usize>> {
     let start = match name {
         "SENSOR" => return in_sensor(text),
         "POLICY" => text.starts_with("ppo:").then_some("ppo:".len()),
+        _ if name.contains("COPIES") && is_named_job(text) => None,
         "SOCKET" if text == "none" => None,
         _ if text.is_empty() || text == "-" || text.contains("://") => None,
         _ if name.contains("=PATH") => Some(text.find('=').map_or(0, |equals| equals + 1)),
@@ -68,6 +69,12 @@ fn places(arg: &Arg, text: &str, folder: &Path) -> Vec<Range<usize>> {
         _ => (names_path || is_typed).then_some(0),
     };
     Vec::from_iter(start.map(|start| start..text.len()))
+}
+
+/// A scenario that needs no file, with or without its copies and GPUs.
+fn is_named_job(text: &str) -> bool {
+    let ends = text.match_indices(':').map(|(at, _)| at).chain([text.len()]);
+    ends.map(|end| &text[..end]).any(crate::scenario_arg::is_named)
 }
 
 fn looks_like_file(text: &str, folder: &Path) -> bool {

@@ -1,10 +1,8 @@
-//! The flags that `analyze` and `compare` share, and the loading of their inputs.
+//! The flags of every command that takes a trace, and the loading of it.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use indicatif::ProgressStyle;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use wattgate_analysis::Options;
@@ -17,9 +15,6 @@ use super::range::RangeArgs;
 use super::record;
 use crate::read_args::ReadArgs;
 
-const QUIET_FOR: Duration = Duration::from_millis(500);
-const BAR_STEPS: u64 = 1000;
-
 #[derive(Debug, Clone, clap::Args)]
 pub struct AnalysisArgs {
     /// Check this budget for the sum of the devices, such as 1200W@30s, or for another meter, such as node:6kW@30s; repeat for several [default: a run's own]
@@ -31,6 +26,13 @@ pub struct AnalysisArgs {
     /// Rated power of each device, such as 700W [default: by its model or its logged limit]
     #[arg(long, value_name = "POWER", value_parser = parse_power)]
     nameplate: Option<f64>,
+    #[command(flatten)]
+    pub trace: TraceArgs,
+}
+
+// The flags that choose and read a trace.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct TraceArgs {
     /// Take every run in a folder that was given to --out more than once, and not only the latest
     #[arg(long, help_heading = "The trace")]
     all_runs: bool,
@@ -42,37 +44,47 @@ pub struct AnalysisArgs {
     history: HistoryArgs,
 }
 
-/// Only the flags that choose and read a trace, for a command that has no use for budgets.
-#[derive(Debug, Clone, clap::Args)]
-pub struct TraceArgs {
-    /// Take every run in a folder that was given to --out more than once, and not only the latest
-    #[arg(long, help_heading = "The trace")]
-    all_runs: bool,
-    #[command(flatten)]
-    range: RangeArgs,
-    #[command(flatten)]
-    read: ReadArgs,
-    #[command(flatten)]
-    history: HistoryArgs,
-}
-
-impl TraceArgs {
-    pub fn load(&self, paths: &[PathBuf]) -> anyhow::Result<(Trace, Options)> {
-        let Self { all_runs, range, read, history } = self.clone();
-        let (budgets, max_violations, nameplate) = Default::default();
-        AnalysisArgs { budgets, max_violations, nameplate, all_runs, range, read, history }
-            .load(paths)
+impl AnalysisArgs {
+    /// The trace, and how to analyse it. `start` is when the log began, in place of its own date.
+    pub fn load(
+        &self,
+        paths: &[PathBuf],
+        start: Option<Timestamp>,
+    ) -> anyhow::Result<(Trace, Options)> {
+        let (trace, mut options) = self.trace.load_from(paths, start)?;
+        if !self.budgets.is_empty() {
+            (options.budgets, options.budget_moves) = Default::default();
+            (options.scoped_budgets, options.scoped_moves) = Default::default();
+        }
+        for &ScopedBudget { scope, budget } in &self.budgets {
+            let Some(scope) = scope else {
+                options.budgets.push(budget);
+                continue;
+            };
+            ensure!(
+                trace.devices.iter().any(|device| device.info.scope == Some(scope)),
+                "no reading here is known to cover a {scope}; write --budget {budget} to check the total"
+            );
+            options.scoped_budgets.push((scope, budget));
+        }
+        options.max_violations = self.max_violations.or(options.max_violations);
+        options.nameplate_w = self.nameplate;
+        Ok((trace, options))
     }
 }
 
-impl AnalysisArgs {
+impl TraceArgs {
+    /// With no flags but those in `read`.
+    pub fn reading(read: &ReadArgs) -> Self {
+        Self { read: read.clone(), ..Self::default() }
+    }
+
     /// One trace from logs, run folders or a server's history, and how to analyse it.
     pub fn load(&self, paths: &[PathBuf]) -> anyhow::Result<(Trace, Options)> {
         self.load_from(paths, None)
     }
 
-    /// As [`load`](Self::load). `start` is when the log began, in place of its own date.
-    pub fn load_from(
+    fn load_from(
         &self,
         paths: &[PathBuf],
         start: Option<Timestamp>,
@@ -99,23 +111,6 @@ impl AnalysisArgs {
         if url.is_none() {
             self.range.crop(&mut trace, &mut options, reading.timezone.as_ref())?;
         }
-        if !self.budgets.is_empty() {
-            (options.budgets, options.budget_moves) = Default::default();
-            (options.scoped_budgets, options.scoped_moves) = Default::default();
-        }
-        for &ScopedBudget { scope, budget } in &self.budgets {
-            let Some(scope) = scope else {
-                options.budgets.push(budget);
-                continue;
-            };
-            ensure!(
-                trace.devices.iter().any(|device| device.info.scope == Some(scope)),
-                "no reading here is known to cover a {scope}; write --budget {budget} to check the total"
-            );
-            options.scoped_budgets.push((scope, budget));
-        }
-        options.max_violations = self.max_violations.or(options.max_violations);
-        options.nameplate_w = self.nameplate;
         Ok((trace, options))
     }
 
@@ -150,19 +145,4 @@ impl AnalysisArgs {
         trace.warnings.append(&mut warnings);
         Ok((trace, options))
     }
-}
-
-/// Runs `work`, which reports shares up to 1, with a bar on a terminal once it takes a while.
-pub fn with_progress<T>(doing: &'static str, work: impl FnOnce(&(dyn Fn(f64) + Sync)) -> T) -> T {
-    let bar = crate::console::progress_bar(Some(BAR_STEPS));
-    if let Ok(style) = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {{eta}}")) {
-        bar.set_style(style);
-    }
-    let result = work(&|share| {
-        if bar.elapsed() >= QUIET_FOR {
-            bar.set_position((share * BAR_STEPS as f64) as u64);
-        }
-    });
-    bar.finish_and_clear();
-    result
 }

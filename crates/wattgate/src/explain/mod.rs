@@ -6,40 +6,44 @@ mod files;
 mod history;
 mod range;
 mod record;
+mod reports;
 mod tariff;
 
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::Path;
 
-use wattgate_analysis::{Analysis, analyze};
+use anyhow::Context;
+use wattgate_analysis::{Analysis, Options};
+use wattgate_logs::Trace;
 use wattgate_record::Record;
-use wattgate_report::Report;
 
-pub use args::{AnalysisArgs, TraceArgs, with_progress};
+use crate::console::with_progress;
+
+pub use args::{AnalysisArgs, TraceArgs};
 pub use export::Export;
 pub use files::{check_output, replace};
 pub use record::runs_at;
+pub use reports::{HtmlArg, leave_report, leave_report_of_run};
 pub use tariff::TariffArgs;
 
-const REPORT: &str = "report.html";
+pub fn analyze(trace: &Trace, options: &Options) -> anyhow::Result<Analysis> {
+    Ok(with_progress("analysing", |progress| wattgate_analysis::analyze(trace, options, progress))?)
+}
 
 /// What `wattgate analyze` gives for the run in `dir` itself, as `Recorder::dir` names it. A run
 /// too short to have readings gives a result that says so.
 pub fn analyze_run(dir: &Path) -> anyhow::Result<Analysis> {
     let (trace, options) = record::load(vec![Record::open(dir)?], &[])?;
-    Ok(with_progress("analysing", |progress| analyze(&trace, &options, progress))?)
+    analyze(&trace, &options)
 }
 
-/// Leaves `report.html` in a run's folder and logs where. The run itself is over and done, so a
-/// failure is only a warning.
-pub fn leave_report(dir: &Path, report: &Report) -> Option<PathBuf> {
-    let path = dir.join(REPORT);
-    write_report(&path, report).inspect_err(|error| tracing::warn!("{error:#}")).ok()?;
-    Some(path)
+/// Whole or not at all.
+pub fn save(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    replace(path, |file| Ok(file.write_all(bytes)?))
 }
 
-pub fn write_report(path: &Path, report: &Report) -> anyhow::Result<()> {
-    let html = report.to_html()?;
-    files::replace(path, |file| Ok(std::io::Write::write_all(file, html.as_bytes())?))?;
-    tracing::info!("report: {}", path.display());
-    Ok(())
+pub fn make_out_folder(dir: &Path) -> anyhow::Result<()> {
+    crate::preflight::out_folder(dir)?;
+    std::fs::create_dir_all(dir)
+        .with_context(|| format!("cannot make the folder {}", dir.display()))
 }

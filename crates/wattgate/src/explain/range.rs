@@ -4,9 +4,10 @@ use anyhow::{Context, bail, ensure};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 use wattgate_analysis::Options;
-use wattgate_control::units::parse_duration;
 use wattgate_logs::{Clock, Trace};
 use wattgate_report::format::duration;
+
+use crate::quantities::parse_delay;
 
 const DEFAULT_HISTORY_S: f64 = 3600.0;
 const UNIX_TIMES_S: std::ops::Range<f64> = 9e8..5e9;
@@ -20,7 +21,7 @@ enum Moment {
     OfDay(civil::Time),
 }
 
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args)]
 pub(super) struct RangeArgs {
     /// Leave out what came before: 90s after the start, -10min from the end, 14:30 or 2025-06-01T14:30Z
     #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, help_heading = "The trace")]
@@ -31,10 +32,7 @@ pub(super) struct RangeArgs {
 }
 
 fn parse_moment(text: &str) -> Result<Moment, &'static str> {
-    let length_s = |text: &str| match text {
-        "0" | "0s" => Some(0.0),
-        _ => parse_duration(text).ok(),
-    };
+    let length_s = |text: &str| parse_delay(text).ok();
     let text = text.trim().replace('/', "-");
     let back =
         if text == "now" { Some("0") } else { text.trim_start_matches("now").strip_prefix('-') };

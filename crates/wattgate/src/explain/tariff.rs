@@ -9,6 +9,7 @@ use wattgate_analysis::{Rate, RatePeriod, Tariff};
 use wattgate_logs::DateOrder;
 use wattgate_logs::rates::{self, RateKind, RateOptions, RateUnit};
 
+use crate::quantities::{parse_amount, parse_instant, parse_pue};
 use crate::read_args::parse_timezone;
 
 #[derive(Debug, Clone, clap::Args)]
@@ -27,7 +28,7 @@ pub struct TariffArgs {
     #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     demand_charge: Option<f64>,
     /// When the log began, such as 2023-06-01T14:00Z, in place of its own date
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = parse_instant)]
     pub start: Option<Timestamp>,
     /// The column of the price file to use, by name or by position from 1
     #[arg(long, value_name = "COLUMN", requires = "price")]
@@ -102,14 +103,4 @@ fn read_rate(
     };
     ensure!(options.kind == RateKind::Price || per_kwh >= 0.0, "--carbon cannot be negative");
     Ok((Rate::Flat(per_kwh), unit))
-}
-
-fn parse_pue(text: &str) -> Result<f64, &'static str> {
-    let pue = text.parse().ok().filter(|pue| (1.0..=10.0).contains(pue));
-    pue.ok_or("expected a ratio from 1 to 10, such as 1.3")
-}
-
-fn parse_amount(text: &str) -> Result<f64, &'static str> {
-    let amount = text.parse().ok().filter(|amount| (0.0..1e12).contains(amount));
-    amount.ok_or("expected a plain amount in the price's currency, such as 15")
 }

@@ -117,13 +117,33 @@ fn bash_completes_commands_and_flags() {
 }
 
 #[test]
-fn each_command_has_a_manual_page() {
+fn each_command_has_a_manual_page_and_is_completed() {
     let folder = tempfile::tempdir().unwrap();
     let dir = folder.path();
     printed(dir, "man --out man1");
     let page = |name| fs::read_to_string(dir.join("man1").join(name)).unwrap();
     assert_eq!(page("wattgate-grid-check.1"), printed(dir, "man grid check"));
-    assert!(page("wattgate-gate.1").contains(r"\-\-upstream"));
+    assert!(page("wattgate-gate.1").contains(r"wattgate gate [OPTIONS] \-\-upstream <URL>"));
+    let (example, script) = (printed(dir, "config example"), printed(dir, "completions fish"));
+    for table in example.lines().filter_map(|line| line.strip_prefix("# [")?.strip_suffix(']')) {
+        let name = format!("wattgate-{}.1", table.replace('.', "-"));
+        assert!(fs::read_to_string(dir.join("man1").join(name)).unwrap().contains("EXAMPLES"));
+        assert!(
+            script.contains(&format!("-a \"{}\"", table.rsplit('.').next().unwrap())),
+            "{table}"
+        );
+    }
     assert!(page("wattgate.1").contains("EXIT STATUS"));
     assert_refused(dir, "man nothing", "not a command");
+}
+
+#[test]
+fn a_job_that_is_a_named_scenario_is_not_sought_beside_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("etc")).unwrap();
+    let keys = "job = ['chat-8b:2', 'training:3:2']\nto = '40s'\ndraws = 100\nno-control = true";
+    fs::write(folder.path().join("etc/w.toml"), format!("[fleet.plan]\n{keys}\n")).unwrap();
+    let jobs = &json(folder.path(), "fleet plan --config etc/w.toml")["jobs"];
+    assert_eq!([&jobs[0]["name"], &jobs[1]["name"]], ["chat-8b", "training:3"]);
+    assert_eq!(jobs[1]["copies"], 2);
 }

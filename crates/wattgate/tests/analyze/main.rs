@@ -4,6 +4,7 @@
 mod checks;
 mod configuration;
 mod history;
+mod mistakes;
 mod outputs;
 mod parts;
 mod rates;

@@ -169,3 +169,20 @@ fn a_wattgate_inside_a_paced_command_is_refused() {
     assert_eq!(output.status.code(), Some(2));
     assert!(stderr(&output).contains("already pacing"), "{}", stderr(&output));
 }
+
+#[test]
+fn a_long_record_is_not_read_back_when_the_command_ends() {
+    for (size, has_report) in [("0", true), ("257M", false)] {
+        let stage = Stage::new();
+        let output = stage
+            .run(LOOSE, &["truncate", "-s", size, "record/events-000009.jsonl"])
+            .output()
+            .unwrap();
+        let says_how = stderr(&output).contains("wattgate analyze record --html");
+        assert!(output.status.success(), "{}", stderr(&output));
+        assert_eq!(
+            (stage.path("record/report.html").exists(), says_how),
+            (has_report, !has_report)
+        );
+    }
+}

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use serde::Serialize;
-use wattgate_analysis::{Analysis, analyze};
+use wattgate_analysis::Analysis;
 
 use self::checks::{Check, CheckArgs, Verdict};
 use self::work::Work;
@@ -21,9 +21,8 @@ pub struct Args {
     /// Logs, folders of logs, `-` for stdin or runs' folders, which are added up; or a Prometheus server's URL
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     /// Write the tidy trace to this .csv or .parquet file
     #[arg(long, value_name = "FILE", value_parser = Export::parse)]
     export: Option<Export>,
@@ -50,17 +49,16 @@ impl Args {
     fn check_outputs(&self) -> anyhow::Result<()> {
         let inputs = self.paths.iter().chain(&self.checks.baseline).cloned();
         let inputs: Vec<_> = inputs.chain(self.tariff.files()).collect();
-        let mut outputs = self.html.iter().chain(self.export.iter().map(|export| &export.path));
-        outputs.try_for_each(|output| explain::check_output(output, &inputs))
+        self.html.check(&inputs)?;
+        self.export.iter().try_for_each(|export| explain::check_output(&export.path, &inputs))
     }
 
     fn read_baseline(&self, path: &Path) -> anyhow::Result<Work> {
         if let Some(saved) = Work::saved_in(path) {
             return saved;
         }
-        let (trace, options) = self.analysis.load(&[path.to_owned()])?;
-        let analysis =
-            explain::with_progress("analysing", |progress| analyze(&trace, &options, progress))?;
+        let (trace, options) = self.analysis.load(&[path.to_owned()], None)?;
+        let analysis = explain::analyze(&trace, &options)?;
         Ok(Work::of(&analysis)?)
     }
 }
@@ -70,18 +68,15 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let baseline = args.checks.baseline.as_deref().map(|path| args.read_baseline(path));
     let baseline = baseline.transpose().context("cannot use --baseline")?;
     let (tariff, mut warnings) = args.tariff.tariff()?;
-    let (mut trace, mut options) = args.analysis.load_from(&args.paths, args.tariff.start)?;
+    let (mut trace, mut options) = args.analysis.load(&args.paths, args.tariff.start)?;
     trace.warnings.append(&mut warnings);
     options.tariff = tariff;
     options.tokens = args.tokens.or(options.tokens);
-    let analysis =
-        explain::with_progress("analysing", |progress| analyze(&trace, &options, progress))?;
+    let analysis = explain::analyze(&trace, &options)?;
     let checks = args.checks.judge(&analysis, baseline)?;
     let verdict = checks.iter().map(|check| check.verdict).max();
     args.output.print(&Judged { analysis: &analysis, verdict, checks })?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &analysis.report())?;
-    }
+    args.html.write(|| analysis.report())?;
     if let Some(export) = &args.export {
         export.write(&trace)?;
     }

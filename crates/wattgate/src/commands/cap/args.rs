@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use wattgate_control::units::{parse_duration, parse_power, parse_ramp, parse_share};
+use wattgate_control::units::{parse_power, parse_ramp, parse_share};
 use wattgate_firmware::{Setting, Smoothing, parse_clock};
 
 use crate::commands::pilot::profile::ProfileArgs;
 use crate::firmware_args::{FirmwareArgs, PhaseArgs};
 use crate::output::Output;
+use crate::quantities::parse_delay;
 use crate::sensor_args::SensorArgs;
 
 const SETTINGS: [&str; 5] = ["limit_w", "clock_mhz", "command", "SmoothingArgs", "PhaseArgs"];
@@ -29,7 +30,7 @@ pub struct Args {
     #[arg(long, group = "instead")]
     pub restore: bool,
     /// Be the root helper, which sets devices for other users within the limits in this file
-    #[arg(long, value_name = "LIMITS", group = "instead")]
+    #[arg(long, value_name = "FILE", group = "instead")]
     pub serve: Option<PathBuf>,
     #[command(flatten)]
     pub output: Output,
@@ -61,7 +62,7 @@ struct SmoothingArgs {
     #[arg(long, value_name = "RATE", value_parser = parse_ramp)]
     smooth_ramp_down: Option<f64>,
     /// How long the floor is held after work stops, such as 2s
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
     smooth_stop_delay: Option<f64>,
     /// The preset to program and activate; values not given stay its own [default: the active one]
     #[arg(long, value_name = "N")]

@@ -12,6 +12,7 @@ use wattgate_host::{ChildCommand, ChildStdout};
 
 pub use self::args::Args;
 use self::results::{Capped, Restoration, Survey};
+use crate::console;
 use crate::firmware_args::PhaseFile;
 use crate::output::Output;
 
@@ -45,7 +46,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     match (outcome, result.exit_status) {
         (Err(error), Some(failure @ 1..)) => {
-            tracing::error!("{error:#}");
+            console::fail(&error);
             Ok(failure.into())
         }
         (outcome, _) => outcome.map(ExitCode::from),
@@ -80,7 +81,7 @@ fn run_under(
     let status = match ChildCommand::spawn_with(&args.command, stdout, &phase_file.variables()) {
         Ok(mut child) => child.wait().context("cannot learn how the command ended")?,
         Err(error) => {
-            tracing::error!("{error}");
+            console::fail(&error);
             error.exit_status()
         }
     };

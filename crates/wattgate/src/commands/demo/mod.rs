@@ -20,6 +20,7 @@ use self::result::Demo;
 use super::gate::parse_address;
 use crate::admin_args::TokenArgs;
 use crate::output::Output;
+use crate::quantities::parse_delay;
 use crate::{console, explain, scenario_arg};
 
 /// The static safe limit is the best that never passes the budget in this long.
@@ -31,16 +32,16 @@ pub struct Args {
     /// How long the arms run, all at once
     #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = parse_duration)]
     duration: f64,
-    /// Where to keep each arm's run record and the report [default: a new temporary folder]
+    /// Folder for each arm's record and the report [default: a new temporary folder]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[arg(long, default_value = "chat-8b", help = scenario_arg::help())]
     scenario: String,
-    /// Hold this budget, and not the scenario's own; repeat to hold several
+    /// Hold this budget, and not the scenario's own; repeat for several
     #[arg(long = "budget", value_name = "POWER[@WINDOW]")]
     budgets: Vec<Budget>,
     /// Leave this much of the start out of the comparison [default: a fifth of the duration]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, alias = "warmup")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay, alias = "warmup")]
     warm_up: Option<f64>,
     /// Seed for the traffic and the server
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -73,9 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (ready, address) = mpsc::channel();
     let showing = Showing { address: args.admin, token: args.token.read_for(args.admin)?, ready };
     let out = match args.out {
-        Some(out) => std::fs::create_dir_all(&out)
-            .map(|()| out.clone())
-            .with_context(|| format!("cannot make {}", out.display()))?,
+        Some(out) => explain::make_out_folder(&out).map(|()| out)?,
         None => tempfile::Builder::new()
             .prefix("wattgate-demo-")
             .tempdir()

@@ -40,7 +40,7 @@ pub struct Args {
     /// How long to watch each sensor; to time a reading that changes once a second takes 6s
     #[arg(long = "duration", value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     duration_s: f64,
-    /// Try this sensor too, such as redfish:https://bmc; `wattgate record --help` lists the forms
+    /// Try this sensor too, such as redfish:https://bmc (`wattgate record --help` lists the forms); repeat for several
     #[arg(long = "sensor", value_name = "SENSOR", help_heading = "Sensor")]
     sensors: Vec<String>,
     #[command(flatten)]

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use anyhow::{bail, ensure};
 use wattgate_plan::{Job, JobEntry, Settings};
-use wattgate_sim::Scenario;
 
 use super::{recording, scenario};
 use crate::read_args::ReadArgs;
@@ -14,10 +13,10 @@ use crate::scenario_arg;
 pub fn parse(text: &str) -> Result<JobEntry, String> {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
     let (mut path, mut counts) = (text, Vec::new());
-    while counts.len() < 2 && !Path::new(path).exists() && !is_named_scenario(path) {
+    while counts.len() < 2 && !Path::new(path).exists() && !scenario_arg::is_named(path) {
         match path.rsplit_once(':') {
             Some((rest, count))
-                if is_number(count) || Path::new(rest).exists() || is_named_scenario(rest) =>
+                if is_number(count) || Path::new(rest).exists() || scenario_arg::is_named(rest) =>
             {
                 let parsed = count.parse::<u32>().ok().filter(|count| *count > 0);
                 counts.insert(
@@ -31,11 +30,6 @@ pub fn parse(text: &str) -> Result<JobEntry, String> {
     }
     let (copies, gpus) = (counts.first().copied(), counts.get(1).copied());
     Ok(JobEntry { path: path.to_owned(), copies, gpus, ..JobEntry::default() })
-}
-
-fn is_named_scenario(name: &str) -> bool {
-    let random = name.strip_prefix("random:").is_some_and(|number| number.parse::<u64>().is_ok());
-    random || Scenario::built_in(name).is_some()
 }
 
 pub struct Loader<'a> {
@@ -68,12 +62,12 @@ impl Loader<'_> {
             let (job, notes) = recording::read(path, entry, self)?;
             warnings.extend(notes.into_iter().map(|note| format!("{name}: {note}")));
             job
-        } else if is_named_scenario(&entry.path) {
+        } else if scenario_arg::is_named(&entry.path) {
             scenario::simulate(&scenario_arg::load(&entry.path)?, entry, self)?
         } else {
             bail!(
-                "there is no such log or run, and it is no scenario. A scenario is: {}",
-                scenario_arg::help()
+                "there is no such log, run or scenario; a scenario is a {}",
+                scenario_arg::forms()
             );
         };
         Ok(Job {

@@ -26,12 +26,21 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Work out how many more GPUs fit, from logs, runs and scenarios
+    #[command(after_help = "Examples:
+  wattgate fleet plan --job train.csv:40 --job chat-8b:16 --nameplate 700W --budget 200kW@30s
+  wattgate fleet plan site.toml --html plan.html")]
     Plan(Box<plan::Args>),
     /// Make a pool on etcd, or change its budget, tree or schedule
+    #[command(after_help = "Examples:
+  wattgate fleet set http://127.0.0.1:2379/rack-7 --budget 40kW@10s")]
     Set(Box<set::Args>),
     /// Show a pool's tree: the budget, grant, draw and state of each member
+    #[command(after_help = "Examples:
+  wattgate fleet status http://127.0.0.1:2379/rack-7")]
     Status(Box<PoolArgs>),
     /// Stop counting a silent member whose load is gone
+    #[command(after_help = "Examples:
+  wattgate fleet remove http://127.0.0.1:2379/rack-7 node-3")]
     Remove(Box<RemoveArgs>),
 }
 

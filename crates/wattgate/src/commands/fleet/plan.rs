@@ -10,19 +10,17 @@ use wattgate_plan::{JobEntry, PlanFile, Request, Settings, plan};
 
 use super::job::{self, Loader};
 use super::prices::PriceArgs;
-use crate::explain;
 use crate::output::Output;
+use crate::quantities::{parse_delay, parse_pue};
 use crate::read_args::ReadArgs;
+use crate::{console, explain};
 
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Example: wattgate fleet plan --job train.csv:40 --job chat-8b:16 --nameplate 700W --budget 200kW@30s"
-)]
 pub struct Args {
-    /// A TOML file with the power tree, and optionally jobs and settings; flags go before it
+    /// A TOML file with the power tree, and optionally jobs and settings; a flag overrides its setting
     #[arg(value_name = "FILE", required_unless_present = "jobs")]
     file: Option<PathBuf>,
-    /// A log, a run's folder or a scenario; how many independent copies of it run; and how many GPUs it covers, if a reading is a sum. Repeat for several
+    /// A log, a run's folder or a scenario; how many independent copies of it run; and how many GPUs it covers, if a reading is a sum; repeat for several
     #[arg(long = "job", value_name = "PATH[:COPIES[:GPUS]]", value_parser = job::parse)]
     jobs: Vec<JobEntry>,
     /// Rated power of each device, such as 700W [default: by its model or its logged limit]
@@ -35,17 +33,16 @@ pub struct Args {
     #[arg(long, value_name = "POWER", value_parser = parse_power)]
     load_per_gpu: Option<f64>,
     /// Facility power over IT power, such as 1.3; the site's limit is then on facility power
-    #[arg(long, value_name = "RATIO", help_heading = "Cost and carbon")]
+    #[arg(long, value_name = "RATIO", value_parser = parse_pue, help_heading = "Cost and carbon")]
     pue: Option<f64>,
     /// Leave out each trace before this time, such as its start-up
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
     from: Option<f64>,
     /// Leave out each trace after this time; a scenario is simulated until then [default: for an hour]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     to: Option<f64>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -113,11 +110,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let entries: Vec<_> =
         in_file.chain(args.jobs.iter().map(|entry| (entry, Path::new("")))).collect();
     ensure!(!entries.is_empty(), "the file has no [[job]]; add one, or give --job PATH[:COPIES]");
-    if let Some(html) = &args.html {
-        let traces = entries.iter().map(|(entry, folder)| folder.join(&entry.path));
-        let inputs = traces.chain(args.file.clone()).chain(args.prices.files(&economics, folder));
-        explain::check_output(html, &inputs.collect::<Vec<_>>())?;
-    }
+    let traces = entries.iter().map(|(entry, folder)| folder.join(&entry.path));
+    let inputs = traces.chain(args.file.clone()).chain(args.prices.files(&economics, folder));
+    args.html.check(&inputs.collect::<Vec<_>>())?;
 
     tree.pue = args.pue.unwrap_or(tree.pue);
     tree.load_per_gpu_w = args.load_per_gpu.unwrap_or(tree.load_per_gpu_w);
@@ -144,12 +139,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
 
     let request = Request { jobs, tree, with_control: loader.with_control, settings, prices };
-    let mut plan = explain::with_progress("replaying", |progress| plan(&request, progress))?;
+    let mut plan = console::with_progress("replaying", |progress| plan(&request, progress))?;
     plan.warnings.append(&mut warnings);
     args.output.print(&plan)?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &plan.report())?;
-    }
+    args.html.write(|| plan.report())?;
     Ok(ExitCode::SUCCESS)
 }
 

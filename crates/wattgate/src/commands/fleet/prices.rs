@@ -6,6 +6,8 @@ use anyhow::Context;
 use wattgate_logs::rates::{self, RateKind, RateOptions};
 use wattgate_plan::{PriceEntries, Prices};
 
+use crate::quantities::parse_amount;
+
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cost and carbon")]
 pub struct PriceArgs {
@@ -16,10 +18,10 @@ pub struct PriceArgs {
     #[arg(long, value_name = "RATE|FILE")]
     carbon: Option<String>,
     /// Money a month for each kW of the highest 15-minute mean, such as 15
-    #[arg(long, value_name = "AMOUNT")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     demand_charge: Option<f64>,
     /// Money to build each kW of new facility capacity, such as 10000
-    #[arg(long, value_name = "AMOUNT")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     build_cost: Option<f64>,
 }
 
@@ -38,7 +40,7 @@ impl PriceArgs {
         self.rates(file, folder).into_iter().flatten().map(|(_, path)| path).collect()
     }
 
-    /// The flags go before the file in `folder`.
+    /// The flags override the file in `folder`.
     pub fn over(
         &self,
         file: &PriceEntries,

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use wattgate_analysis::{Segment, Segments, analyze};
+use wattgate_analysis::{Segment, Segments};
 use wattgate_plan::{Control, Job, JobEntry, Profile};
 use wattgate_report::format::{duration, percent};
 
 use super::job::Loader;
-use crate::explain::{AnalysisArgs, with_progress};
+use crate::explain::{self, AnalysisArgs};
 
 /// Each divides every longer step that a plan may choose.
 const STEPS_S: [f64; 8] = [0.01, 0.05, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0];
@@ -34,10 +34,10 @@ pub fn read(
     let mut reader =
         Reader::try_parse_from(&entry.read).context("its `read` flags are wrong")?.args;
     if entry.read.is_empty() {
-        reader.read = loader.read.clone();
+        reader.trace.read = loader.read.clone();
     }
-    let (trace, options) = reader.load(&[path])?;
-    let analysis = with_progress("analysing", |progress| analyze(&trace, &options, progress))?;
+    let (trace, options) = reader.load(&[path], None)?;
+    let analysis = explain::analyze(&trace, &options)?;
     let counted = trace.devices.iter().zip(&analysis.devices).filter(|(_, stats)| stats.in_total);
     let (Some(resolution_s), Some(interval_s)) = (
         analysis.resolution_s,

@@ -6,7 +6,6 @@ mod outcome;
 mod upkeep;
 mod upstreams;
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -16,6 +15,7 @@ use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use wattgate_gate::{API_KEY_VARIABLE, Gate, GateConfig};
 use wattgate_live::Session;
+use wattgate_meters::http::Credentials;
 use wattgate_record::Manifest;
 
 pub use self::args::{Args, Pace, parse_address, parse_pace};
@@ -36,8 +36,9 @@ const PROOF_HEAD_START_S: f64 = 0.1;
 pub fn run(args: &Args, configured: Option<Configured>) -> anyhow::Result<ExitCode> {
     let result = serve(args, configured)?;
     let printed = args.output.print(&result);
-    if let Some(Err(error)) = result.summary.dir.as_deref().map(leave_report) {
-        tracing::warn!("the run has no report: {error:#}");
+    if let Some(dir) = &result.summary.dir {
+        signals::stop_catching();
+        explain::leave_report_of_run(dir);
     }
     printed?;
     Ok(if result.is_drained { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -91,6 +92,14 @@ fn serve(args: &Args, configured: Option<Configured>) -> anyhow::Result<Outcome>
 pub fn engine_api_key() -> Option<String> {
     let set = |name| std::env::var(name).ok().filter(|key| !key.is_empty());
     set(API_KEY_VARIABLE).or_else(|| set("VLLM_API_KEY"))
+}
+
+/// For a command that makes requests of its own: that key, or a user and a password.
+pub fn engine_credentials() -> anyhow::Result<Option<Credentials>> {
+    match engine_api_key() {
+        Some(key) => Ok(Some(Credentials::Bearer(key.trim().to_owned()))),
+        None => Ok(Credentials::find("WATTGATE_ENGINE", None)?),
+    }
 }
 
 fn describe(manifest: &mut Manifest, config: &GateConfig, args: &Args) {
@@ -160,19 +169,4 @@ fn drain(gate: &Gate, signals: &mut Signals, timeout: Option<Duration>) -> bool 
         sleep(GLANCE);
     }
     true
-}
-
-fn leave_report(dir: &Path) -> anyhow::Result<()> {
-    /// Reading a long run back would outlast a service manager's patience.
-    const LARGEST_RECORD_BYTES: u64 = 256 << 20;
-    signals::stop_catching();
-    if wattgate_record::Record::open(dir)?.bytes() > LARGEST_RECORD_BYTES {
-        tracing::info!(
-            "the record is long, so for a report run: wattgate analyze {} --html FILE",
-            dir.display()
-        );
-        return Ok(());
-    }
-    explain::leave_report(dir, &explain::analyze_run(dir)?.report());
-    Ok(())
 }

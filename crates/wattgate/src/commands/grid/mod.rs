@@ -3,7 +3,6 @@
 mod site;
 mod terms;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,7 +10,7 @@ use wattgate_grid::{Findings, Remedies, Verdict, compare_remedies};
 
 use self::site::{Site, SiteArgs};
 use self::terms::TermsArgs;
-use crate::explain;
+use crate::{console, explain};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,8 +21,13 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Test a trace, scaled to a site, against limits on ramps, swings and oscillations
+    #[command(after_help = "Examples:
+  wattgate grid check power.csv --site 100MW --rules ercot
+  wattgate grid check power.csv --scale 12500 --ramp 10MW/min --band 0.1-5Hz:10MW")]
     Check(Box<CheckArgs>),
     /// Size and compare the remedies: filler work, GPU power smoothing, storage and staggering
+    #[command(after_help = "Examples:
+  wattgate grid smooth power.csv --site 100MW --rules ercot --html remedies.html")]
     Smooth(Box<SmoothArgs>),
 }
 
@@ -55,11 +59,9 @@ fn check(args: &CheckArgs) -> anyhow::Result<ExitCode> {
     let Site { profile, rules, basis, .. } = args.site.load(None, args.spectrum.as_deref())?;
     let findings = Findings::new(profile, &rules, basis);
     args.site.output.print(&findings)?;
-    if let Some(path) = &args.site.html {
-        explain::write_report(path, &findings.report())?;
-    }
+    args.site.html.write(|| findings.report())?;
     if let Some(path) = &args.spectrum {
-        explain::replace(path, |file| Ok(file.write_all(findings.spectrum_csv().as_bytes())?))?;
+        explain::save(path, findings.spectrum_csv().as_bytes())?;
     }
     Ok(status(findings.verdict, args.site.strict))
 }
@@ -67,14 +69,12 @@ fn check(args: &CheckArgs) -> anyhow::Result<ExitCode> {
 fn smooth(args: &SmoothArgs) -> anyhow::Result<ExitCode> {
     let Site { profile, rules, basis, nameplate_w } = args.site.load(args.terms.nameplate, None)?;
     let terms = args.terms.terms(nameplate_w);
-    let options = explain::with_progress("sizing", |progress| {
+    let options = console::with_progress("sizing", |progress| {
         compare_remedies(&profile, rules.rules(), &terms, progress)
     })?;
     let remedies = Remedies::new(&profile, &rules, terms, options, basis);
     args.site.output.print(&remedies)?;
-    if let Some(path) = &args.site.html {
-        explain::write_report(path, &remedies.report())?;
-    }
+    args.site.html.write(|| remedies.report())?;
     let verdict = match (remedies.cheapest, remedies.cheapest_not_failing) {
         (Some(_), _) => Verdict::Pass,
         (None, Some(_)) => Verdict::Unobservable,

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use wattgate_analysis::{Options, aligned_total, analyze, sensor_average_s};
+use wattgate_analysis::{Options, aligned_total, sensor_average_s};
 use wattgate_control::units::{parse_duration, parse_power};
 use wattgate_grid::{Basis, Profile, ProfileError, Readings, Rule, RuleSet, Sampling, SensorHints};
 use wattgate_logs::{DeviceTrace, Trace};
 
 use crate::explain::{self, TraceArgs};
 use crate::output::Output;
+use crate::quantities::parse_delay;
 use crate::rules_arg;
 
 /// Of all devices together. Each is held in memory, in 16 bytes.
@@ -26,9 +27,8 @@ pub struct SiteArgs {
     /// Scale the trace so that its peak is this, such as 100MW
     #[arg(long, value_name = "POWER", value_parser = parse_power, conflicts_with = "scale")]
     site: Option<f64>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub html: explain::HtmlArg,
     /// Exit with 1 on an unobservable verdict too
     #[arg(long)]
     pub strict: bool,
@@ -69,7 +69,7 @@ struct RuleArgs {
 #[command(next_help_heading = "Sensor")]
 struct HintArgs {
     /// Each reading is a mean over this long, such as 1s for power.draw on an H100, or 0s [default: by the log's column and GPU model]
-    #[arg(long, value_name = "DURATION", value_parser = super::terms::parse_delay)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
     sensor_average: Option<f64>,
     /// The sensor gives a new value this often [default: found from repeated values]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -93,14 +93,14 @@ impl SiteArgs {
     ) -> anyhow::Result<Site> {
         let files = self.rules.rules.iter().map(PathBuf::from);
         let inputs: Vec<_> = self.paths.iter().cloned().chain(files).collect();
-        for output in self.html.as_deref().into_iter().chain(also_writes) {
+        for output in self.html.path.as_deref().into_iter().chain(also_writes) {
             explain::check_output(output, &inputs)?;
         }
         let (rules, mut warnings) = self.rules.load()?;
         let (trace, options) = self.trace.load(&self.paths)?;
         let options = Options { nameplate_w, run: options.run, ..Options::default() };
         let profile = self.sensor.profile(&trace)?;
-        let analysis = explain::with_progress("analysing", |tell| analyze(&trace, &options, tell))?;
+        let analysis = explain::analyze(&trace, &options)?;
         warnings.extend(analysis.warnings);
 
         ensure!(self.site.is_none() || profile.peak_w() > 0.0, "the trace draws no power to scale");

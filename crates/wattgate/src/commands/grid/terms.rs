@@ -1,7 +1,10 @@
 //! The flags that say what each remedy can do, and what it costs.
 
-use wattgate_control::units::{QuantityError, parse_duration, parse_power, parse_share};
+use wattgate_control::units::{parse_power, parse_share};
 use wattgate_grid::{StoreTerms, Terms};
+use wattgate_logs::rates::{RateKind, parse_flat};
+
+use crate::quantities::{parse_amount, parse_delay};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -47,11 +50,11 @@ pub struct TermsArgs {
     /// Years that storage lasts [default: 10]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100))]
     storage_years: Option<u8>,
-    /// Price of a kWh [default: 0.08]
+    /// Price of energy, such as 95EUR/MWh, or a plain number for a kWh [default: 0.08]
     #[arg(long, value_name = "PRICE", value_parser = parse_price)]
     price: Option<f64>,
     /// What an hour of the GPUs' time is worth, for each kW of their peak [default: 3]
-    #[arg(long, value_name = "PRICE", value_parser = parse_price)]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     compute_price: Option<f64>,
 }
 
@@ -88,11 +91,6 @@ impl TermsArgs {
     }
 }
 
-/// A duration that may be zero.
-pub fn parse_delay(text: &str) -> Result<f64, QuantityError> {
-    if matches!(text.trim(), "0" | "0s" | "0ms") { Ok(0.0) } else { parse_duration(text) }
-}
-
 fn parse_energy(text: &str) -> Result<f64, String> {
     let watt_hours = text.strip_suffix('h').map(|power| (power.to_owned(), 3600.0));
     let joules = || text.strip_suffix('J').map(|number| (format!("{number}W"), 1.0));
@@ -106,12 +104,13 @@ fn parse_efficiency(text: &str) -> Result<f64, String> {
     share.ok_or_else(|| "expected a share from 50% to 100%".into())
 }
 
-fn parse_price(text: &str) -> Result<f64, String> {
-    let price = text.trim().parse().ok().filter(|price| (0.0..1e12).contains(price));
-    price.ok_or_else(|| "expected a plain number, zero or more, such as 0.08".into())
+fn parse_price(text: &str) -> Result<f64, &'static str> {
+    let rate = parse_flat(text, RateKind::Price).map(|(per_kwh, _)| per_kwh);
+    let price = parse_amount(text).ok().or(rate.filter(|per_kwh| *per_kwh >= 0.0));
+    price.ok_or("expected a price, zero or more, such as 95EUR/MWh, or 0.08 for a kWh")
 }
 
 fn parse_prices(text: &str) -> Result<(f64, f64), String> {
     let (per_kw, per_kwh) = text.split_once(',').ok_or("expected two numbers, such as 300,350")?;
-    Ok((parse_price(per_kw)?, parse_price(per_kwh)?))
+    Ok((parse_amount(per_kw)?, parse_amount(per_kwh)?))
 }

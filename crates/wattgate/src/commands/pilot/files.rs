@@ -4,13 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Context;
-use clap::{Args, Command, FromArgMatches};
-use wattgate_analysis::Options;
-use wattgate_logs::Trace;
 use wattgate_pilot::FileError;
 
-use crate::explain::{self, AnalysisArgs};
-use crate::read_args::ReadArgs;
+use crate::explain;
 
 const LARGEST_BYTES: u64 = 64 << 20;
 
@@ -28,13 +24,4 @@ pub fn save(path: &Path, text: &str) -> anyhow::Result<()> {
         }
         Ok(())
     })
-}
-
-/// A log or a run, as `wattgate analyze` reads it with no flags but those in `read`.
-pub fn load_trace(path: &Path, read: &ReadArgs) -> anyhow::Result<(Trace, Options)> {
-    let no_flags =
-        AnalysisArgs::augment_args(Command::new("analyze")).try_get_matches_from([""])?;
-    let mut args = AnalysisArgs::from_arg_matches(&no_flags)?;
-    args.read.clone_from(read);
-    args.load(&[path.to_owned()])
 }

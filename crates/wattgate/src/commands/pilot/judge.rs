@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use wattgate_analysis::{Analysis, Throttling, analyze};
+use wattgate_analysis::{Analysis, Throttling};
 use wattgate_pilot::cap::{Arm, Evidence, Metric, Run, judge, read_table};
 use wattgate_record::Record;
 
 use super::rules::RuleArgs;
 use super::{cap, files};
-use crate::explain;
+use crate::explain::{self, TraceArgs};
 use crate::output::Output;
 use crate::read_args::ReadArgs;
 
@@ -24,9 +24,8 @@ pub struct Args {
     /// A table of figures; the folder of a `pilot cap`; or ARM=PATH for each run, baseline first, where PATH is a run's folder or a log of one whole job
     #[arg(required = true, value_name = "TABLE|DIR|ARM=PATH")]
     inputs: Vec<OsString>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -44,14 +43,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             (recorded(&runs, &args.read)?, runs.into_iter().map(|(_, path)| path).collect())
         }
     };
-    if let Some(path) = &args.html {
-        explain::check_output(path, &paths)?;
-    }
+    args.html.check(&paths)?;
     let outcome = judge(evidence, &args.rules.rules());
     args.output.print(&outcome)?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &outcome.report())?;
-    }
+    args.html.write(|| outcome.report())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -92,8 +87,8 @@ fn add_run(
     path: &Path,
     read: &ReadArgs,
 ) -> anyhow::Result<()> {
-    let (trace, options) = files::load_trace(path, read)?;
-    let analysis = analyze(&trace, &options, &|_| {})?;
+    let (trace, options) = TraceArgs::reading(read).load(&[path.to_owned()])?;
+    let analysis = explain::analyze(&trace, &options)?;
     let record = Record::dir_of_manifest(path).map(Record::open).transpose()?;
     let source = record.as_ref().map_or(path, Record::dir).display().to_string();
     let mut run = Run::new(arm, None, analysis.provenance);

@@ -20,13 +20,23 @@ pub struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Find out whether a cap, a clock or a variant saves energy on a finished job and still meets its target
+    /// Find out whether a cap, a clock or a variant saves energy on a whole job, within its target
+    #[command(after_help = "Examples:
+  wattgate pilot cap --caps 600W,500W --out pilot -- python job.py
+  wattgate pilot cap --search --upstream http://127.0.0.1:8000 --out pilot")]
     Cap(Box<cap::Args>),
-    /// Give the same verdict on runs that were recorded elsewhere
+    /// Give the verdict of `pilot cap` on runs that were recorded elsewhere
+    #[command(after_help = "Examples:
+  wattgate pilot judge pilot --max-slowdown 5%
+  wattgate pilot judge baseline=run-a 560W=run-b --noise 2%")]
     Judge(Box<judge::Args>),
     /// Fix the stages, duration, cost and rules of a pilot of the gate in advance
+    #[command(after_help = "Examples:
+  wattgate pilot plan --budget 1200W@30s --from run --out plan.toml")]
     Plan(Box<plan::Args>),
-    /// Say go or no-go from such a pilot's records
+    /// Say go or no-go from the records of a pilot that followed a plan
+    #[command(after_help = "Examples:
+  wattgate pilot report plan.toml runs")]
     Report(report::Args),
 }
 

@@ -13,8 +13,9 @@ use wattgate_pilot::operator::{
 };
 
 use super::files;
-use crate::explain;
+use crate::explain::{self, TraceArgs};
 use crate::output::Output;
+use crate::quantities::parse_amount;
 use crate::read_args::ReadArgs;
 
 const ASSUMED_NOISE: f64 = 0.2;
@@ -35,9 +36,8 @@ pub struct Args {
     /// Write the plan to this new TOML file, for `gate --pilot` and `pilot report`
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -127,24 +127,24 @@ struct PriceArgs {
     #[arg(long, value_name = "N", default_value_t = 8)]
     gpus: u32,
     /// What an hour of one GPU is worth, in your currency
-    #[arg(long, value_name = "PRICE")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     gpu_hour_price: Option<f64>,
     /// People's time for setting up, watching and reviewing [default: an assumed 40]
-    #[arg(long, value_name = "HOURS")]
+    #[arg(long, value_name = "HOURS", value_parser = parse_amount)]
     staff_hours: Option<f64>,
     /// What an hour of that costs
-    #[arg(long, value_name = "PRICE")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     staff_hour_price: Option<f64>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let inputs: Vec<PathBuf> = args.length.from.iter().cloned().collect();
-    for path in args.out.iter().chain(&args.html) {
+    for path in args.out.iter().chain(&args.html.path) {
         explain::check_output(path, &inputs)?;
     }
     if let Some(out) = &args.out {
         ensure!(
-            !out.is_file() && args.html != args.out,
+            !out.is_file() && args.html.path != args.out,
             "{} would be overwritten, and a pilot may depend on it; choose another name",
             out.display()
         );
@@ -160,9 +160,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut proposal = Proposal::new(plan, file, warnings);
     proposal.cost.staff_hours_assumed = args.prices.staff_hours.is_none();
     args.output.print(&proposal)?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &proposal.report())?;
-    }
+    args.html.write(|| proposal.report())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -241,7 +239,7 @@ impl Args {
         block_s: f64,
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<(f64, String)> {
-        let (trace, _) = files::load_trace(path, &self.read)?;
+        let (trace, _) = TraceArgs::reading(&self.read).load(&[path.to_owned()])?;
         let has_tokens = trace.tokens.last().is_some_and(|last| last.value > 0.0);
         let noise = noise_of_blocks(&amounts(&trace, has_tokens, block_s)).with_context(|| {
             let (path, block) = (path.display(), format_duration(block_s));

@@ -17,23 +17,18 @@ pub struct Args {
     /// The folders that the stages were given as --out, of one gate or several
     #[arg(required = true, value_name = "DIR")]
     records: Vec<PathBuf>,
-    /// Write a self-contained report to this file
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[command(flatten)]
+    html: explain::HtmlArg,
     #[command(flatten)]
     output: Output,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    if let Some(path) = &args.html {
-        explain::check_output(path, slice::from_ref(&args.plan))?;
-    }
+    args.html.check(slice::from_ref(&args.plan))?;
     let plan = records::read_plan(&args.plan)?;
     let history = records::history(&plan, &args.records)?;
     let verdict = decide(plan, history);
     args.output.print(&verdict)?;
-    if let Some(path) = &args.html {
-        explain::write_report(path, &verdict.report())?;
-    }
+    args.html.write(|| verdict.report())?;
     Ok(if verdict.decision == Answer::Go { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

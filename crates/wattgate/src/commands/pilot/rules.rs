@@ -1,6 +1,6 @@
 //! The flags that say what an arm must show to be kept.
 
-use wattgate_control::units::{parse_duration, parse_share};
+use wattgate_control::units::{QuantityError, parse_duration, parse_share};
 use wattgate_pilot::cap::Rules;
 
 #[derive(Debug, clap::Args)]
@@ -36,10 +36,10 @@ impl RuleArgs {
 }
 
 /// A share, which may be over 100%.
-fn parse_rise(text: &str) -> Result<f64, String> {
+fn parse_rise(text: &str) -> Result<f64, QuantityError> {
     let percent = text.trim().strip_suffix('%').and_then(|number| number.parse::<f64>().ok());
     match percent.filter(|percent| (100.0..=1e6).contains(percent)) {
         Some(percent) => Ok(percent / 100.0),
-        None => parse_share(text).map_err(|_| "expected a share, such as 10% or 0.1".to_owned()),
+        None => parse_share(text),
     }
 }

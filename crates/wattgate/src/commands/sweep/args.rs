@@ -7,8 +7,10 @@ use wattgate_firmware::parse_clock;
 use wattgate_sweep::{Knob, Options};
 
 use crate::commands::gate::{Pace, parse_pace};
+use crate::explain::HtmlArg;
 use crate::firmware_args::FirmwareArgs;
 use crate::output::Output;
+use crate::quantities::parse_delay;
 use crate::scenario_arg;
 use crate::sensor_args::SensorArgs;
 
@@ -32,9 +34,8 @@ pub struct Args {
     /// Folder for sweep.json, report.html and the record of power
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Write the report here too
-    #[arg(long, value_name = "FILE")]
-    pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub html: HtmlArg,
     /// PEM certificates to trust for an https:// upstream, besides the system's
     #[arg(long, value_name = "FILE", conflicts_with = "scenario")]
     pub upstream_ca: Option<PathBuf>,
@@ -56,7 +57,7 @@ pub struct KnobArgs {
     /// Sweep only these: concurrency, group_concurrency, group_volume, completion_length, pause, pacing, temperature, top_k [default: all that fit the time]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     knobs: Vec<Knob>,
-    /// A knob's values in place of the usual ones, such as concurrency=1,8,64; repeat for more knobs
+    /// A knob's values in place of the usual ones, such as concurrency=1,8,64; repeat for several
     #[arg(long, value_name = "KNOB=LIST", value_parser = parse_levels)]
     levels: Vec<(Knob, Vec<f64>)>,
     /// Sweep pacing too, by pausing the engine in this way
@@ -72,7 +73,7 @@ pub struct KnobArgs {
     #[arg(long, value_name = "SHARE", default_value = "5%", value_parser = parse_share)]
     threshold: f64,
     /// The least wait after each change, before measuring [default: the sensor's lag]
-    #[arg(long = "settle", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long = "settle", value_name = "DURATION", value_parser = parse_delay)]
     settle_s: Option<f64>,
     /// Seed for the order of the trials
     #[arg(long, value_name = "N", default_value_t = 1)]

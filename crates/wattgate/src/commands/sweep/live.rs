@@ -13,12 +13,12 @@ use wattgate_gate::{API_KEY_VARIABLE, GateConfig, UpstreamUrl, engine_pauser};
 use wattgate_host::sensor::CpuTarget;
 use wattgate_host::{Claim, Journal, ProcessPauser};
 use wattgate_live::{Pausable, Spec};
-use wattgate_meters::http::{self, Credentials};
+use wattgate_meters::http;
 use wattgate_sweep::client::Client;
 use wattgate_sweep::{Firmware, Knob, Live, LiveSetup, Options, Prompts, Sweep};
 
 use super::Args;
-use crate::commands::gate::{Pace, engine_api_key};
+use crate::commands::gate::{Pace, engine_api_key, engine_credentials};
 use crate::commands::watchdog;
 use crate::signals;
 
@@ -73,9 +73,8 @@ pub fn run(args: &Args, url: &str, options: &Options) -> anyhow::Result<(Sweep, 
 }
 
 fn connect(args: &Args, url: &str, duration_s: f64) -> anyhow::Result<Client> {
-    let key = engine_api_key().map(|key| Credentials::Bearer(key.trim().to_owned()));
     let options = http::Options {
-        credentials: key.or(Credentials::find("WATTGATE_ENGINE", None)?),
+        credentials: engine_credentials()?,
         ca_file: args.upstream_ca.clone(),
         timeout: Duration::from_secs_f64((duration_s / 2.0).clamp(5.0, 120.0)),
         ..http::Options::default()

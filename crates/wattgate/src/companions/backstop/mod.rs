@@ -19,7 +19,7 @@ use self::watch::Watch;
 use crate::rules_arg;
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Grid backstop (rules as for `wattgate grid check`)")]
+#[command(next_help_heading = "Grid backstop (rules repeat, as for `wattgate grid check`)")]
 pub struct BackstopArgs {
     /// Watch for these rules: a TOML file, or aeso, atc, caiso, ercot, ieso, lipa or southern
     #[arg(long, value_name = "NAME|FILE", value_delimiter = ',')]

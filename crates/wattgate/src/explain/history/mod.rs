@@ -13,7 +13,7 @@ use wattgate_logs::{Clock, ReadOptions, Series, Trace};
 use wattgate_meters::http::{self, Credentials};
 use wattgate_report::format::duration;
 
-use super::with_progress;
+use crate::console::with_progress;
 use pages::Pages;
 use server::{Query, Server};
 
@@ -26,7 +26,7 @@ const EMPTY_INTERVALS: f64 = 5.0;
 const SAMPLES_FOR_REFRESH: usize = 5000;
 const FEWEST_CHANGES: usize = 10;
 
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args)]
 #[command(
     next_help_heading = "A Prometheus server (PATH is its URL; the last hour unless --from is given)"
 )]
@@ -40,7 +40,7 @@ pub(super) struct HistoryArgs {
     /// File with USER:PASSWORD or a token [default: from WATTGATE_PROMETHEUS_USER and _PASSWORD, or _TOKEN]
     #[arg(long, value_name = "FILE")]
     credentials: Option<PathBuf>,
-    /// PEM certificates to trust beside the system's
+    /// PEM certificates to trust for an https:// server, besides the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Do not verify the server's certificate

@@ -14,7 +14,7 @@ use wattgate_logs::{Clock, DeviceInfo, DeviceKey, ReadingKind, Side, Trace, Trac
 use wattgate_record::{Record, RecordError, Rows, Sample};
 
 use self::changes::{Changes, Lane};
-use super::with_progress;
+use crate::console::with_progress;
 
 /// A sensor that averages over this long or more cannot show a shorter window.
 const SLOW_SENSOR_S: f64 = 0.5;

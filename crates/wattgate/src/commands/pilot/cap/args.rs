@@ -12,6 +12,7 @@ use super::requests::RequestArgs;
 use crate::commands::pilot::rules::RuleArgs;
 use crate::firmware_args::FirmwareArgs;
 use crate::output::Output;
+use crate::quantities::parse_delay;
 use crate::sensor_args::SensorArgs;
 
 const MOST_ARMS: usize = 100;
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=200), alias = "warm-up")]
     pub warmup: u32,
     /// Rest before and after each run; a meter that lags needs longer than its lag
-    #[arg(long = "settle", value_name = "DURATION", default_value = "150ms", value_parser = parse_duration)]
+    #[arg(long = "settle", value_name = "DURATION", default_value = "150ms", value_parser = parse_delay)]
     pub settle_s: f64,
     /// End a run that takes longer, and count it as failed [default: none]
     #[arg(long = "timeout", value_name = "DURATION", value_parser = parse_duration)]

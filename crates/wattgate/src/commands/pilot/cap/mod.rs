@@ -29,14 +29,14 @@ pub(super) use self::measure::outer_metric;
 use self::requests::Mix;
 use self::runner::Runner;
 use super::{files, plan, workload};
-use crate::explain;
+use crate::{console, explain};
 
 const PROFILE: &str = "profile.json";
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     pilot(args).or_else(|error| {
         let halt = error.downcast::<Halt>()?;
-        tracing::error!("{halt}");
+        console::fail(&halt);
         Ok(halt.status.into())
     })
 }

@@ -7,9 +7,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use wattgate_gate::GateConfig;
+use wattgate_gate::UpstreamUrl;
 use wattgate_host::sensor::CpuTarget;
-use wattgate_meters::http::{Credentials, Options};
+use wattgate_meters::http::Options;
 use wattgate_pilot::cap::{Arm, JobLog, Workload};
 use wattgate_pilot::sha256;
 use wattgate_report::format::duration;
@@ -19,7 +19,7 @@ use wattgate_sweep::client::{Ask, Client, ClientError, Prompt};
 use super::Args;
 use super::halt::{Endings, GLANCE, Halt};
 use super::measure::Done;
-use crate::commands::gate::engine_api_key;
+use crate::commands::gate::engine_credentials;
 use crate::commands::pilot::plan::any_seed;
 
 const MOST_CONCURRENCY: u32 = 4096;
@@ -31,7 +31,7 @@ pub struct RequestArgs {
     // Parsed later, because clap's error would repeat a password.
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
-    /// The model to ask [default: the server's first]
+    /// The model to ask for [default: the first that the server lists]
     #[arg(long, value_name = "NAME", requires = "upstream")]
     model: Option<String>,
     /// Requests in one run
@@ -43,7 +43,7 @@ pub struct RequestArgs {
     /// Requests a second, evenly spaced; latency then includes any wait for a turn [default: as fast as they are answered]
     #[arg(long, value_name = "N", requires = "upstream", value_parser = parse_rate)]
     rate: Option<f64>,
-    /// Your own prompts, as text lines or JSON Lines [default: made-up ones]
+    /// Replay these prompts: one a line, JSON Lines or a JSON list [default: made-up ones]
     #[arg(long, value_name = "FILE", requires = "upstream")]
     prompts: Option<PathBuf>,
     /// Sizes of the made-up prompts, taken in turn
@@ -78,8 +78,8 @@ impl RequestArgs {
     /// Whose CPU time to follow if it comes to an estimate.
     pub fn cpu_target(&self) -> anyhow::Result<CpuTarget> {
         let Some(url) = &self.upstream else { return Ok(CpuTarget::Children) };
-        let config = GateConfig::new(url.parse()?);
-        Ok(CpuTarget::serving(config.upstream.host(), config.upstream.port()))
+        let upstream: UpstreamUrl = url.parse()?;
+        Ok(CpuTarget::serving(upstream.host(), upstream.port()))
     }
 }
 
@@ -100,7 +100,7 @@ impl Mix {
         }
         let prompts = mix.prompts.as_deref().map(Prompts::read).transpose()?.map(Arc::new);
         let options = Options {
-            credentials: engine_api_key().map(Credentials::Bearer),
+            credentials: engine_credentials()?,
             ca_file: mix.upstream_ca.clone(),
             ..Options::default()
         };

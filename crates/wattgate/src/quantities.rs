@@ -1,0 +1,31 @@
+//! Parsers for values that several commands take, beyond those of `wattgate_control::units`.
+
+use jiff::Timestamp;
+use wattgate_control::units::parse_duration;
+
+/// A duration that may be zero.
+pub fn parse_delay(text: &str) -> Result<f64, &'static str> {
+    match text.trim() {
+        "0" | "0ms" | "0s" | "0min" | "0h" => Ok(0.0),
+        _ => parse_duration(text).map_err(
+            |_| "expected a duration under ten years with its unit, such as 0s, 500ms, 30s or 5min",
+        ),
+    }
+}
+
+/// Money, or hours of work.
+pub fn parse_amount(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim().parse().ok().filter(|amount| (0.0..1e12).contains(amount));
+    amount.ok_or("expected a plain number, zero or more, such as 15 or 0.08")
+}
+
+pub fn parse_pue(text: &str) -> Result<f64, &'static str> {
+    let pue = text.trim().parse().ok().filter(|pue| (1.0..=10.0).contains(pue));
+    pue.ok_or("expected a ratio from 1 to 10, such as 1.3")
+}
+
+pub fn parse_instant(text: &str) -> Result<Timestamp, &'static str> {
+    text.trim().parse().map_err(|_| {
+        "expected a date and a time with its offset, such as 2025-06-01T14:30Z or 2025-06-01T16:30+02:00"
+    })
+}
