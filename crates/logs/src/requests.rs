@@ -1,16 +1,13 @@
 //! Reads a trace of LLM requests: when each came, and how long its prompt and its answer were.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use crate::cell::time::TimeReader;
 use crate::error::{Result, quoted, refuse};
-use crate::formats::delimited::split;
-use crate::input::Input;
-use crate::{ReadError, ReadOptions, cell};
+use crate::formats::delimited::split::{cells, is_blank};
+use crate::{ReadError, ReadOptions, cell, input};
 
-const LARGEST_BYTES: u64 = 256 << 20;
+const LARGEST_MIB: u64 = 256;
 const MOST_TOKENS: f64 = 1e7;
 /// The time, the prompt and the answer, each by what its column's name may hold.
 const STEMS: [&[&str]; 3] = [
@@ -29,19 +26,8 @@ pub struct Request {
 
 /// In order of time.
 pub fn read(path: &Path) -> std::result::Result<Vec<Request>, ReadError> {
-    let attempt = || {
-        let mut text = Vec::new();
-        let stream = Input::open(File::open(path)?, &|_| {})?.into_stream();
-        if stream.take(LARGEST_BYTES + 1).read_to_end(&mut text)? as u64 > LARGEST_BYTES {
-            refuse!("is over 256 MiB; cut it down to the time that is to be simulated");
-        }
-        parse(&text)
-    };
-    attempt().map_err(|fault| fault.in_file(&path.display().to_string()))
-}
-
-fn cells(line: &[u8], delimiter: u8) -> Vec<&[u8]> {
-    split::line(line, delimiter).into_iter().map(|range| cell::trim(&line[range])).collect()
+    let text = input::whole(path, LARGEST_MIB, "cut it down to the time that is to be simulated");
+    text.and_then(|text| parse(&text)).map_err(|fault| fault.in_file(&path.display().to_string()))
 }
 
 /// The places of the three columns, if `names` has them.
@@ -53,7 +39,6 @@ fn columns(names: &[&[u8]]) -> Option<[usize; 3]> {
 }
 
 fn parse(text: &[u8]) -> Result<Vec<Request>> {
-    let is_blank = |line: &[u8]| line.iter().all(|byte| *byte <= b' ' || b",;\"".contains(byte));
     let mut lines = text.split(|byte| b"\n\r".contains(byte)).filter(|line| !is_blank(line));
     let header = lines.by_ref().take(20).find_map(|line| {
         b"\t;,".iter().find_map(|&by| Some((line, by, columns(&cells(line, by))?)))

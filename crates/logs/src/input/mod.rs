@@ -4,19 +4,31 @@ mod blocks;
 mod compressed;
 mod encoding;
 
+use std::fs::File;
 use std::io::{self, Cursor, Read};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub use blocks::Blocks;
 
-use crate::error::{Fault, Result};
+use crate::error::{Fault, Result, refuse};
 
 /// How much of a file its format is recognised from.
 const HEAD_BYTES: usize = 1 << 20;
 const MOST_WRAPPERS: usize = 2;
 
 pub type Stream<'a> = Box<dyn Read + Send + 'a>;
+
+/// All the text of a file. One of over `most_mib` is refused, with `advice`.
+pub fn whole(path: &Path, most_mib: u64, advice: &str) -> Result<Vec<u8>> {
+    let (mut text, most_bytes) = (Vec::new(), most_mib << 20);
+    let stream = Input::open(File::open(path)?, &|_| {})?.into_stream();
+    if stream.take(most_bytes + 1).read_to_end(&mut text)? as u64 > most_bytes {
+        refuse!("is over {most_mib} MiB; {advice}");
+    }
+    Ok(text)
+}
 
 pub struct Input<'a> {
     /// The start of the content. `rest` follows it.

@@ -4,21 +4,18 @@ mod table;
 mod times;
 mod unit;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::error::{Result, quoted, refuse};
-use crate::input::Input;
-use crate::{DateOrder, ReadError};
+use crate::{DateOrder, ReadError, input};
 use table::Table;
 pub use unit::{RateKind, RateUnit, parse_flat};
 
 /// Decades of five-minute prices.
-const LARGEST_BYTES: u64 = 64 << 20;
+const LARGEST_MIB: u64 = 64;
 /// A value holds until the next for at most this many of the file's usual steps.
 const LONGEST_HOLD_STEPS: i64 = 5;
 
@@ -49,11 +46,7 @@ pub fn read(path: &Path, options: &RateOptions) -> std::result::Result<RateSerie
 }
 
 fn read_named(path: &Path, name: &str, options: &RateOptions) -> Result<RateSeries> {
-    let mut text = Vec::new();
-    let stream = Input::open(File::open(path)?, &|_| {})?.into_stream();
-    if stream.take(LARGEST_BYTES + 1).read_to_end(&mut text)? as u64 > LARGEST_BYTES {
-        refuse!("is over 64 MiB; cut it down to the time of the log");
-    }
+    let mut text = input::whole(path, LARGEST_MIB, "cut it down to the time of the log")?;
     text.push(b'\n');
     let table = Table::find(&text)?;
     let clock = times::read(&table, options)?;

@@ -4,7 +4,7 @@ use super::{RateKind, RateOptions, RateUnit, times};
 use crate::cell;
 use crate::cell::number::{self, Marks, Parsed};
 use crate::error::{Result, listed, quoted, refuse};
-use crate::formats::delimited::split;
+use crate::formats::delimited::split::{self, cells, is_blank};
 
 const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
 const MOST_TITLE_LINES: usize = 100;
@@ -15,10 +15,6 @@ pub(super) struct Table<'a> {
     pub names: Vec<String>,
     pub rows: Vec<Vec<&'a [u8]>>,
     delimiter: u8,
-}
-
-fn cells(line: &[u8], delimiter: u8) -> Vec<&[u8]> {
-    split::line(line, delimiter).into_iter().map(|range| cell::trim(&line[range])).collect()
 }
 
 /// Lines, but a line end inside a quoted cell ends none.
@@ -41,8 +37,6 @@ impl<'a> Table<'a> {
     /// The table begins at the first two lines in a row that hold a date in the same column. `text`
     /// ends with a line end.
     pub fn find(text: &'a [u8]) -> Result<Self> {
-        let is_blank =
-            |line: &[u8]| line.iter().all(|byte| *byte <= b' ' || b",;\"".contains(byte));
         let head: Vec<&[u8]> =
             records(text).filter(|line| !is_blank(line)).take(MOST_TITLE_LINES).collect();
         let starts_table = |first: usize, delimiter: u8| {

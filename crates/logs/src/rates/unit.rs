@@ -81,6 +81,10 @@ pub fn parse_flat(text: &str, kind: RateKind) -> Option<(f64, RateUnit)> {
     let rest = after_symbol.trim_start_matches(|c: char| c.is_ascii_digit() || ".-".contains(c));
     let value: f64 = after_symbol[..after_symbol.len() - rest.len()].parse().ok()?;
     let unit = format!("{}{rest}", &text[..text.len() - after_symbol.len()]);
-    let unit = RateUnit::parse(&unit, kind).filter(|_| !rest.starts_with(','))?;
+    // A digit or an extension in the unit shows more of a number, or the name of a file.
+    let is_more_than_a_unit = rest.starts_with([',', '_'])
+        || rest.to_lowercase().replace("co2", "").contains(|c: char| c.is_ascii_digit())
+        || rest.split('.').skip(1).any(|after| after.starts_with(char::is_alphabetic));
+    let unit = RateUnit::parse(&unit, kind).filter(|_| !is_more_than_a_unit)?;
     value.is_finite().then_some((value * unit.to_per_kwh, unit))
 }

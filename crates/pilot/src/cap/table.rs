@@ -196,13 +196,13 @@ fn add_row(
 impl Column {
     /// Reads `time`, `time_h` and `Time (h)` alike.
     fn headed(heading: &str) -> Option<Self> {
-        let heading = heading.to_lowercase();
+        let (prefix, heading) = (milli(heading), heading.to_lowercase());
         let words = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
         let heading = words.collect::<Vec<_>>().join("_");
         COLUMNS.iter().find_map(|&(name, field, units)| {
             let scale = match heading.strip_prefix(name)? {
                 "" => None,
-                rest => Some(scale_of(rest.strip_prefix('_')?, units)?),
+                rest => Some(scale_of(rest.strip_prefix('_')?, units)? * prefix),
             };
             Some(Self { name, field, units, scale })
         })
@@ -212,7 +212,8 @@ impl Column {
         let name = self.name;
         let digits = cell.trim_end_matches(char::is_alphabetic);
         let unit = cell[digits.len()..].to_lowercase();
-        let scale = self.scale.filter(|_| unit.is_empty()).or_else(|| scale_of(&unit, self.units));
+        let own_scale = || Some(scale_of(&unit, self.units)? * milli(cell));
+        let scale = self.scale.filter(|_| unit.is_empty()).or_else(own_scale);
         let Some(scale) = scale else {
             let units: Vec<&str> = self.units.iter().map(|(unit, _)| *unit).collect();
             return Err(match units.join(", ") {
@@ -234,4 +235,9 @@ impl Column {
 
 fn scale_of(unit: &str, units: Units) -> Option<f64> {
     units.iter().find(|(known, _)| *known == unit).map(|(_, scale)| *scale)
+}
+
+/// Turns mega into milli where `text` says so, which only its case can.
+fn milli(text: &str) -> f64 {
+    if text.contains("mJ") || text.contains("mWh") { 1e-9 } else { 1.0 }
 }

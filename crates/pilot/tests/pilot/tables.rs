@@ -56,3 +56,16 @@ fn what_could_be_misread_is_refused_with_its_line() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn millijoules_are_not_megajoules() {
+    for table in [
+        "arm,Energy (mJ),time_h\na,2000000000,1\nb,1MJ,1",
+        "arm,energy_mj,time_h\na,2,1\nb,1000000000 mJ,1",
+    ] {
+        let outcome = judged(table.as_bytes(), None);
+        let joules = [&outcome.baseline, &outcome.arms[0].summary]
+            .map(|arm| arm.figures[&Metric::EnergyJ].value.round());
+        assert_eq!(joules, [2e6, 1e6], "{table}");
+    }
+}

@@ -16,6 +16,8 @@ fn bad_input_gives_status_2_one_shape_of_error_and_nothing_on_stdout() {
         ("simulate chat-8b --max-violations 1", "could mean 1% or 100%"),
         ("pilot judge none --max-slowdown 5", "needs its sign"),
         ("analyze log.csv --start 2023-06-13", "with its offset"),
+        ("analyze log.csv --price 1e-2USD/kWh", "neither a file nor a rate"),
+        ("analyze log.csv --price 2023_prices_eur_mwh.csv", "neither a file nor a rate"),
         ("demo --out log.csv", "log.csv is a file"),
         ("sweep chat-8b --out log.csv/under", "log.csv is a file"),
         ("grid check log.csv --html log.csv", "is also an input"),

@@ -48,6 +48,16 @@ pub fn line(text: &[u8], delimiter: u8) -> Cells {
     cells
 }
 
+/// What each cell of such a line holds, trimmed.
+pub fn cells(text: &[u8], delimiter: u8) -> Vec<&[u8]> {
+    line(text, delimiter).into_iter().map(|range| cell::trim(&text[range])).collect()
+}
+
+/// Also true of a row of empty cells.
+pub fn is_blank(line: &[u8]) -> bool {
+    line.iter().all(|byte| *byte <= b' ' || b",;\"".contains(byte))
+}
+
 /// Where the first line of `text` ends, outside any quoted cell.
 pub fn line_end(text: &[u8], delimiter: u8) -> usize {
     quoted(text, 0, delimiter, &mut Cells::new())
