@@ -1,7 +1,7 @@
 //! The experiments of Curcio's paper (arXiv 2608.11226), run again on the simulator.
 //!
 //! ```no_run
-//! let reproduction = wattgate_paper::reproduce(&[1, 2, 3], |_| {})?;
+//! let reproduction = wattgate_paper::reproduce(|_| true, &[1, 2, 3], |_| {})?;
 //! println!("{}", reproduction.report());
 //! # Ok::<(), wattgate_paper::Error>(())
 //! ```
@@ -59,17 +59,13 @@ const EXPERIMENTS: &[Experiment] = &[
     fleet::CLAIM,
 ];
 
-/// The names that [`reproduce_only`] takes.
+/// The names that [`reproduce`] asks `is_wanted` about.
 pub fn experiments() -> impl Iterator<Item = &'static str> {
     EXPERIMENTS.iter().map(|experiment| experiment.name)
 }
 
 /// `starting` is told each experiment's name before it runs.
-pub fn reproduce(seeds: &[u64], starting: impl Fn(&str)) -> Result<Reproduction> {
-    reproduce_only(|_| true, seeds, starting)
-}
-
-pub fn reproduce_only(
+pub fn reproduce(
     is_wanted: impl Fn(&str) -> bool,
     seeds: &[u64],
     starting: impl Fn(&str),

@@ -3,7 +3,7 @@
 use wattgate_report::format::{duration, power};
 use wattgate_report::{Axis, Chart, Line, Section};
 
-use super::tables::MOST_CHANGES;
+use super::changes::MOST_CHANGES;
 use crate::slots::{Slot, Slots};
 use crate::{Analysis, BudgetStats, EventReport, EventState};
 

@@ -1,5 +1,6 @@
 //! An analysis as a report, for the terminal and the browser alike.
 
+mod changes;
 mod charts;
 mod comparison;
 mod tables;
@@ -32,7 +33,7 @@ impl Analysis {
             .section(tables::budgets(self))
             .section(tables::events(self))
             .section(tables::other_meters(self))
-            .section(tables::changes(self))
+            .section(changes::section(self))
             .section(charts::load_duration(self))
             .section(tables::windows(self, charts::windows(self)))
             .section(tables::tighter_budgets(self))

@@ -1,4 +1,4 @@
-//! A blocking client that puts load on an OpenAI-style server, and counts and times its tokens.
+//! A blocking client that puts load on an OpenAI-style server, and counts its tokens.
 //!
 //! ```no_run
 //! use wattgate_meters::http::Options;
@@ -7,7 +7,7 @@
 //! let client = Client::connect("http://127.0.0.1:8000", None, Options::default())?;
 //! let prompt = Prompt::made_up(1, 100);
 //! let completion = client.complete(&Ask::new(&prompt, 64), |_new_tokens| true)?;
-//! println!("{} tokens in {} s", completion.tokens, completion.total_s);
+//! println!("{} tokens", completion.tokens);
 //! # Ok::<(), wattgate_sweep::client::ClientError>(())
 //! ```
 
@@ -15,7 +15,7 @@ mod prompt;
 mod reply;
 
 use std::io::Read;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use thiserror::Error;
@@ -147,7 +147,7 @@ impl Client {
         // llama.cpp offers keep-alive, yet closes the connection after every stream.
         let connection = if self.is_llama_cpp { "close" } else { "keep-alive" };
         let headers = [("content-type", "application/json"), ("connection", connection)];
-        let (target, sent) = (format!("{}{route}", self.root), Instant::now());
+        let target = format!("{}{route}", self.root);
         let mut reply =
             self.http.post_streaming(&target, &headers, body.as_bytes(), self.timeout)?;
         if !(200..300).contains(&reply.status) {
@@ -162,7 +162,7 @@ impl Client {
             return Err(ClientError::Status { status: reply.status, message });
         }
         let is_llama_cpp = reply.header("server").is_some_and(|it| it.starts_with("llama.cpp"));
-        Ok((reply::read(reply, sent, on_tokens)?, is_llama_cpp))
+        Ok((reply::read(reply, on_tokens)?, is_llama_cpp))
     }
 
     fn request(&self, ask: &Ask) -> (&'static str, String) {

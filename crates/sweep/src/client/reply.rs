@@ -1,7 +1,6 @@
-//! Counts and times the tokens of a reply, streamed or whole.
+//! Counts the tokens of a reply, streamed or whole.
 
 use std::io::{BufRead, BufReader, Read};
-use std::time::Instant;
 
 use serde_json::Value;
 
@@ -10,36 +9,27 @@ use super::ClientError;
 const LARGEST_REPLY_BYTES: u64 = 1 << 30;
 const QUOTED_CHARACTERS: usize = 300;
 
-/// Times count from when the request was sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Completion {
     /// `None` if the server does not say.
     pub prompt_tokens: Option<u64>,
     /// The server's count, or else the number of events that held text.
     pub tokens: u64,
-    pub first_token_s: Option<f64>,
-    /// The mean time from one token to the next; `None` unless they came at two or more times.
-    pub per_token_s: Option<f64>,
-    pub total_s: f64,
 }
 
 struct Tally<'a> {
-    sent: Instant,
     on_tokens: &'a mut dyn FnMut(u64) -> bool,
     completion: Completion,
     events: u64,
-    first_tokens: u64,
     is_finished: bool,
 }
 
 pub(super) fn read(
     body: impl Read,
-    sent: Instant,
     on_tokens: &mut dyn FnMut(u64) -> bool,
 ) -> Result<Completion, ClientError> {
-    let completion = Completion::default();
     let mut tally =
-        Tally { sent, on_tokens, completion, events: 0, first_tokens: 0, is_finished: false };
+        Tally { on_tokens, completion: Completion::default(), events: 0, is_finished: false };
     // Some servers answer in one piece, whatever they are asked.
     let mut whole = Vec::new();
     for line in BufReader::new(body.take(LARGEST_REPLY_BYTES)).split(b'\n') {
@@ -61,7 +51,7 @@ pub(super) fn read(
     if !tally.is_finished {
         return Err(ClientError::Reply("a reply ended without a whole completion".into()));
     }
-    Ok(Completion { total_s: sent.elapsed().as_secs_f64(), ..tally.completion })
+    Ok(tally.completion)
 }
 
 impl Tally<'_> {
@@ -86,17 +76,7 @@ impl Tally<'_> {
         completion.prompt_tokens = usage["prompt_tokens"].as_u64().or(completion.prompt_tokens);
         let reported = usage["completion_tokens"].as_u64().filter(|it| *it <= u32::MAX.into());
         let new = reported.unwrap_or(0).max(self.events).saturating_sub(completion.tokens);
-        if new > 0 {
-            let now_s = self.sent.elapsed().as_secs_f64();
-            completion.tokens += new;
-            match completion.first_token_s {
-                None => (completion.first_token_s, self.first_tokens) = (Some(now_s), new),
-                Some(first_s) => {
-                    let later = (completion.tokens - self.first_tokens) as f64;
-                    completion.per_token_s = Some((now_s - first_s) / later);
-                }
-            }
-        }
+        completion.tokens += new;
         if (self.on_tokens)(new) { Ok(()) } else { Err(ClientError::Cancelled) }
     }
 }
@@ -118,7 +98,7 @@ mod tests {
             told += new;
             true
         };
-        let completion = read(reply.as_bytes(), Instant::now(), &mut count)?;
+        let completion = read(reply.as_bytes(), &mut count)?;
         assert_eq!(told, completion.tokens);
         Ok(told)
     }

@@ -3,7 +3,6 @@
 mod pacer;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -100,11 +99,6 @@ impl Live {
             cancels: HashMap::new(),
             endings: mpsc::channel(),
         })
-    }
-
-    /// The folder that holds the sensors' record.
-    pub fn dir(&self) -> Option<PathBuf> {
-        self.session.dir().map(PathBuf::from)
     }
 
     /// Lets go of every lever, and completes the record.

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
-use wattgate_paper::{Reproduction, experiments, reproduce_only};
+use wattgate_paper::{Reproduction, experiments, reproduce};
 
 use crate::explain;
 use crate::output::Output;
@@ -37,7 +37,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.html.check(&[])?;
     let is_wanted = |name: &str| args.only.is_empty() || args.only.iter().any(|one| one == name);
     let seeds: Vec<u64> = (1..=args.seeds).collect();
-    let found = reproduce_only(is_wanted, &seeds, |name| tracing::info!("simulating {name}"))?;
+    let found = reproduce(is_wanted, &seeds, |name| tracing::info!("simulating {name}"))?;
     args.html.write(|| found.report())?;
     args.output.print(&Shown(found))?;
     Ok(ExitCode::SUCCESS)
