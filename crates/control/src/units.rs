@@ -50,6 +50,19 @@ pub fn parse_duration(text: &str) -> Result<f64, QuantityError> {
     })
 }
 
+/// A duration that may be zero, which needs no unit.
+pub fn parse_delay(text: &str) -> Result<f64, QuantityError> {
+    if text.trim() == "0" || scaled(text, TIME_UNITS) == Some(0.0) {
+        return Ok(0.0);
+    }
+    parse_duration(text).map_err(|_| {
+        QuantityError::new(
+            text,
+            "a duration under ten years with its unit, such as 0s, 30s or 5min",
+        )
+    })
+}
+
 /// A share from 0 to 1, written as `1%` or `0.01`.
 pub fn parse_share(text: &str) -> Result<f64, QuantityError> {
     let bare = scaled(text, &[("", 1.0)]);

@@ -49,7 +49,7 @@ pub struct JobEntry {
     pub level: Option<String>,
     #[serde(default, deserialize_with = "quantity::budget")]
     pub budget: Option<Budget>,
-    #[serde(default, rename = "from", deserialize_with = "quantity::duration")]
+    #[serde(default, rename = "from", deserialize_with = "quantity::delay")]
     pub from_s: Option<f64>,
     #[serde(default, rename = "to", deserialize_with = "quantity::duration")]
     pub until_s: Option<f64>,

@@ -4,7 +4,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 use wattgate_control::Budget;
-use wattgate_control::units::{parse_duration, parse_power, parse_share};
+use wattgate_control::units::{parse_delay, parse_duration, parse_power, parse_share};
 
 /// A bare number is passed on as text, for the parser to say which unit is missing.
 fn text_of(value: Value) -> String {
@@ -24,6 +24,7 @@ macro_rules! reader {
 
 reader!(power, f64, parse_power);
 reader!(duration, f64, parse_duration);
+reader!(delay, f64, parse_delay);
 reader!(share, f64, parse_share);
 reader!(budget, Budget, str::parse::<Budget>);
 

@@ -1,17 +1,6 @@
 //! Parsers for values that several commands take, beyond those of `wattgate_control::units`.
 
 use jiff::Timestamp;
-use wattgate_control::units::parse_duration;
-
-/// A duration that may be zero.
-pub fn parse_delay(text: &str) -> Result<f64, &'static str> {
-    match text.trim() {
-        "0" | "0ms" | "0s" | "0min" | "0h" => Ok(0.0),
-        _ => parse_duration(text).map_err(
-            |_| "expected a duration under ten years with its unit, such as 0s, 500ms, 30s or 5min",
-        ),
-    }
-}
 
 /// Money, or hours of work.
 pub fn parse_amount(text: &str) -> Result<f64, &'static str> {

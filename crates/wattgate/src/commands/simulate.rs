@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use serde::Serialize;
-use wattgate_control::units::{format_duration, parse_duration};
+use wattgate_control::units::{format_duration, parse_delay, parse_duration};
 use wattgate_control::{Authority, Controller, Provenance, SamplingBounds, Standing, State};
 use wattgate_report::{Report, Section, format};
 use wattgate_sim::scenario::Arrivals;
@@ -16,7 +16,6 @@ use wattgate_sim::{
 use crate::arms::{self, Arm};
 use crate::control_args::ControlArgs;
 use crate::output::Output;
-use crate::quantities::parse_delay;
 use crate::scenario_arg;
 
 const TICK_S: f64 = 0.1;

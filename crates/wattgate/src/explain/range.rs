@@ -4,10 +4,9 @@ use anyhow::{Context, bail, ensure};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 use wattgate_analysis::Options;
+use wattgate_control::units::parse_delay;
 use wattgate_logs::{Clock, Trace};
 use wattgate_report::format::duration;
-
-use crate::quantities::parse_delay;
 
 const DEFAULT_HISTORY_S: f64 = 3600.0;
 const UNIX_TIMES_S: std::ops::Range<f64> = 9e8..5e9;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use wattgate_record::Record;
 use wattgate_report::Report;
 
@@ -21,6 +22,18 @@ pub struct HtmlArg {
 impl HtmlArg {
     pub fn check(&self, inputs: &[PathBuf]) -> anyhow::Result<()> {
         self.path.iter().try_for_each(|path| check_output(path, inputs))
+    }
+
+    /// Checks a second output too, which must be another file.
+    pub fn check_beside(&self, other: Option<&Path>, inputs: &[PathBuf]) -> anyhow::Result<()> {
+        self.check(inputs)?;
+        let Some(other) = other else { return Ok(()) };
+        ensure!(
+            self.path.as_deref() != Some(other),
+            "{} is named for two outputs; choose another name",
+            other.display()
+        );
+        check_output(other, inputs)
     }
 
     pub fn write(&self, report: impl FnOnce() -> Report) -> anyhow::Result<()> {

@@ -49,8 +49,7 @@ impl Args {
     fn check_outputs(&self) -> anyhow::Result<()> {
         let inputs = self.paths.iter().chain(&self.checks.baseline).cloned();
         let inputs: Vec<_> = inputs.chain(self.tariff.files()).collect();
-        self.html.check(&inputs)?;
-        self.export.iter().try_for_each(|export| explain::check_output(&export.path, &inputs))
+        self.html.check_beside(self.export.as_ref().map(|export| export.path.as_path()), &inputs)
     }
 
     fn read_baseline(&self, path: &Path) -> anyhow::Result<Work> {

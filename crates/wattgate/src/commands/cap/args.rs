@@ -3,13 +3,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use wattgate_control::units::{parse_power, parse_ramp, parse_share};
+use wattgate_control::units::{parse_delay, parse_power, parse_ramp, parse_share};
 use wattgate_firmware::{Setting, Smoothing, parse_clock};
 
 use crate::commands::pilot::profile::ProfileArgs;
 use crate::firmware_args::{FirmwareArgs, PhaseArgs};
 use crate::output::Output;
-use crate::quantities::parse_delay;
 use crate::sensor_args::SensorArgs;
 
 const SETTINGS: [&str; 5] = ["limit_w", "clock_mhz", "command", "SmoothingArgs", "PhaseArgs"];

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, ensure};
 use indicatif::ProgressStyle;
 use wattgate_control::policy::PolicySpec;
-use wattgate_control::units::{format_duration, parse_duration};
+use wattgate_control::units::{format_duration, parse_delay, parse_duration};
 use wattgate_control::{Budget, Config};
 use wattgate_demo::{Findings, Showing, Trial};
 use wattgate_sim::{Scenario, Setup, best_fixed_limit};
@@ -20,7 +20,6 @@ use self::result::Demo;
 use super::gate::parse_address;
 use crate::admin_args::TokenArgs;
 use crate::output::Output;
-use crate::quantities::parse_delay;
 use crate::{console, explain, scenario_arg};
 
 /// The static safe limit is the best that never passes the budget in this long.

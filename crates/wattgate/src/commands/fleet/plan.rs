@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use wattgate_control::Budget;
-use wattgate_control::units::{parse_duration, parse_power, parse_share};
+use wattgate_control::units::{parse_delay, parse_duration, parse_power, parse_share};
 use wattgate_plan::{JobEntry, PlanFile, Request, Settings, plan};
 
 use super::job::{self, Loader};
 use super::prices::PriceArgs;
 use crate::output::Output;
-use crate::quantities::{parse_delay, parse_pue};
+use crate::quantities::parse_pue;
 use crate::read_args::ReadArgs;
 use crate::{console, explain};
 

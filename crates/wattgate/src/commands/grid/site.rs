@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use wattgate_analysis::{Options, aligned_total, sensor_average_s};
-use wattgate_control::units::{parse_duration, parse_power};
+use wattgate_control::units::{parse_delay, parse_duration, parse_power};
 use wattgate_grid::{Basis, Profile, ProfileError, Readings, Rule, RuleSet, Sampling, SensorHints};
 use wattgate_logs::{DeviceTrace, Trace};
 
 use crate::explain::{self, TraceArgs};
 use crate::output::Output;
-use crate::quantities::parse_delay;
 use crate::rules_arg;
 
 /// Of all devices together. Each is held in memory, in 16 bytes.
@@ -93,9 +92,7 @@ impl SiteArgs {
     ) -> anyhow::Result<Site> {
         let files = self.rules.rules.iter().map(PathBuf::from);
         let inputs: Vec<_> = self.paths.iter().cloned().chain(files).collect();
-        for output in self.html.path.as_deref().into_iter().chain(also_writes) {
-            explain::check_output(output, &inputs)?;
-        }
+        self.html.check_beside(also_writes, &inputs)?;
         let (rules, mut warnings) = self.rules.load()?;
         let (trace, options) = self.trace.load(&self.paths)?;
         let options = Options { nameplate_w, run: options.run, ..Options::default() };

@@ -1,10 +1,10 @@
 //! The flags that say what each remedy can do, and what it costs.
 
-use wattgate_control::units::{parse_power, parse_share};
+use wattgate_control::units::{parse_delay, parse_power, parse_share};
 use wattgate_grid::{StoreTerms, Terms};
 use wattgate_logs::rates::{RateKind, parse_flat};
 
-use crate::quantities::{parse_amount, parse_delay};
+use crate::quantities::parse_amount;
 
 #[derive(Debug, clap::Args)]
 #[command(

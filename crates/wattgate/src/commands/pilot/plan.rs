@@ -139,12 +139,10 @@ struct PriceArgs {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let inputs: Vec<PathBuf> = args.length.from.iter().cloned().collect();
-    for path in args.out.iter().chain(&args.html.path) {
-        explain::check_output(path, &inputs)?;
-    }
+    args.html.check_beside(args.out.as_deref(), &inputs)?;
     if let Some(out) = &args.out {
         ensure!(
-            !out.is_file() && args.html.path != args.out,
+            !out.is_file(),
             "{} would be overwritten, and a pilot may depend on it; choose another name",
             out.display()
         );

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wattgate_control::units::{parse_duration, parse_power, parse_share};
+use wattgate_control::units::{parse_delay, parse_duration, parse_power, parse_share};
 use wattgate_firmware::parse_clock;
 use wattgate_sweep::{Knob, Options};
 
@@ -10,7 +10,6 @@ use crate::commands::gate::{Pace, parse_pace};
 use crate::explain::HtmlArg;
 use crate::firmware_args::FirmwareArgs;
 use crate::output::Output;
-use crate::quantities::parse_delay;
 use crate::scenario_arg;
 use crate::sensor_args::SensorArgs;
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use wattgate_control::units::{parse_duration, parse_power};
+use wattgate_control::units::{parse_delay, parse_duration, parse_power};
 use wattgate_firmware::parse_clock;
 use wattgate_pilot::cap::Arm;
 
@@ -12,7 +12,6 @@ use super::requests::RequestArgs;
 use crate::commands::pilot::rules::RuleArgs;
 use crate::firmware_args::FirmwareArgs;
 use crate::output::Output;
-use crate::quantities::parse_delay;
 use crate::sensor_args::SensorArgs;
 
 const MOST_ARMS: usize = 100;
