@@ -21,7 +21,6 @@ use crate::scenario_arg;
 const TICK_S: f64 = 0.1;
 
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[arg(help = scenario_arg::help())]
     scenario: String,
