@@ -40,6 +40,6 @@ def run(*words: str) -> str:
         errors="replace",
     )
     if done.returncode != 0:
-        said = done.stderr.split("\nUsage:")[0].strip().removeprefix("ERROR ")
+        said = done.stderr.split("\nUsage:")[0].strip()
         raise _native.Error(said.removeprefix("error: ") or f"it ended with {done.returncode}")
     return done.stdout
