@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.clients import closed_loop
-from harness.meter import STEP_S, WATTS_PER_CORE, Trace, repeating
+from harness.meter import STEP_S, WATTS_PER_CORE, Trace, cpu_time_s, repeating
 from harness.servers import REPOSITORY, Gate, Server, call, cpu_sensor, gate, llama_server
 
 CLIENTS = 4
@@ -33,7 +33,7 @@ class Meter:
         began_s = time.monotonic()
         for pid in list(self.busy_s):
             try:
-                self.busy_s[pid] = time.clock_gettime(~pid << 3 | 2)
+                self.busy_s[pid] = cpu_time_s(pid)
             except OSError:
                 continue
         if time.monotonic() - began_s < 0.001:
@@ -119,7 +119,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         is_met = drill(args, Path(folder), stack)
     if not is_met:
-        print("\nMISSED")
+        print("\nMISSED: the budget must hold, and only the kill may fail or change a reply.")
     return int(not is_met)
 
 
