@@ -108,8 +108,8 @@ fn a_flag_has_one_value_name_unless_commands_take_different_things() {
 #[test]
 fn a_shared_flag_is_under_one_heading_and_goes_by_all_its_names() {
     let heading = |arg: &Arg| arg.get_help_heading().unwrap_or_default().to_owned();
-    // That one stays beside its --upstream.
-    assert_eq!(differing(help, heading), ["upstream-ca"]);
+    // A pilot keeps these beside its --upstream, which is not its usual work.
+    assert_eq!(differing(help, heading), ["model", "prompts", "upstream-ca"]);
     for names in [["warm-up", "warmup"], ["max-tokens", "completion-tokens"]] {
         for (command_names, command) in keys::leaves(&definitions()) {
             let [one, other] = names.map(|name| keys::find(command, name).is_some());

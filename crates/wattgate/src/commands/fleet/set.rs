@@ -29,7 +29,7 @@ struct Change {
     /// A fleet file, as for `fleet plan`, whose power tree to apply
     #[arg(value_name = "FILE", help_heading = None)]
     file: Option<PathBuf>,
-    /// The budget of the whole pool, such as 40kW@10s (the window defaults to 1s); of several, the lowest is held over the shortest window
+    /// The budget of the whole pool, such as 40kW@10s (the window defaults to 1s); if repeated, the lowest is held over the shortest window
     #[arg(long = "budget", value_name = "POWER[@WINDOW]")]
     budgets: Vec<Budget>,
     /// How fast the members' grants may rise together, such as 500W/s, or off
