@@ -51,12 +51,12 @@ pub enum Command {
   wattgate cap --show
   wattgate cap --restore")]
     Cap(Box<cap::Args>),
-    /// Show how a running gate or Python session stands
+    /// Show how a running gate, paced command or Python session stands
     #[command(after_help = "Examples:
   wattgate status
   wattgate status --admin 8101 --json")]
     Status(status::Args),
-    /// Change a running gate or Python session: a budget, shadow or enforcing, the safe limit
+    /// Change a running gate, paced command or Python session: a budget, shadow or enforcing, the safe limit
     #[command(after_help = "Examples:
   wattgate steer --budget 900W
   wattgate steer --shadow")]

@@ -29,7 +29,7 @@ use crate::{preflight, wrapped};
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("admin_token_file", |arg| arg.requires("admin")))]
 pub struct Args {
-    /// Folder for the run's record
+    /// Folder for the run's record and report
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Serve the dashboard, /status, /metrics and steering here; beyond loopback it needs a token [default: off]

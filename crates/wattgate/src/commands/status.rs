@@ -1,4 +1,4 @@
-//! `wattgate status`: how a running gate or Python session stands, from its admin listener.
+//! `wattgate status`: how a run stands, from its admin listener.
 
 use std::fmt;
 use std::process::ExitCode;

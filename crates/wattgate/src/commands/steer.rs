@@ -1,4 +1,4 @@
-//! `wattgate steer`: changes a running gate or Python session through its admin listener.
+//! `wattgate steer`: changes a run through its admin listener.
 
 use std::fmt;
 use std::process::ExitCode;
