@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use wattgate_control::units::{parse_duration, parse_power};
+use wattgate_control::units::{parse_delay, parse_duration, parse_power};
 use wattgate_firmware::parse_clock;
 use wattgate_pilot::cap::Arm;
 
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=200), alias = "warm-up")]
     pub warmup: u32,
     /// Rest before and after each run; a meter that lags needs longer than its lag
-    #[arg(long = "settle", value_name = "DURATION", default_value = "150ms", value_parser = parse_duration)]
+    #[arg(long = "settle", value_name = "DURATION", default_value = "150ms", value_parser = parse_delay)]
     pub settle_s: f64,
     /// End a run that takes longer, and count it as failed [default: none]
     #[arg(long = "timeout", value_name = "DURATION", value_parser = parse_duration)]
