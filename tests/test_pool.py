@@ -171,6 +171,9 @@ async def test_an_event_outlasts_its_steward_and_is_reported(rig):
     assert (status["steward"], status["in_force_w"], status["cause"]) == (name, 600, "event")
     assert status["members"][0]["grant_w"] <= 600
     assert [(it["asked_w"], it["provenance"]) for it in status["events"]] == [(600, "measured")]
+    analysis = await rig.command("analyze", str(rig.folder / name), "--json")
+    events = json.loads(analysis.stdout)["events"]
+    assert [(it["event"], it["asked_w"]) for it in events] == [("peak (whole pool)", 600)]
     await rig.fleet("set", "--no-schedule")
     await rig.until_members("the budget is back", lambda it: it[name]["grant_w"] > 690)
 
