@@ -16,6 +16,7 @@ mod client;
 mod plant;
 mod routes;
 mod sensor;
+mod stalls;
 mod trial;
 
 pub use trial::{Findings, Replies, Showing, TracePoint, Trial, TrialError};

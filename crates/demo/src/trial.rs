@@ -17,11 +17,10 @@ use wattgate_sim::{Outcome, Scenario, Score, Setup, Traffic};
 
 use crate::client::GateClient;
 use crate::plant::Plant;
+use crate::stalls::Stalls;
 use crate::{routes, sensor};
 
 const GLANCE: Duration = Duration::from_millis(4);
-/// A longer wait between two glances means that the machine kept the server from its turn.
-const STALL_S: f64 = 0.025;
 const LEAVING: Duration = Duration::from_millis(200);
 const LISTEN_BACKLOG: u32 = 4096;
 const MOST_TRACE_POINTS: f64 = 2000.0;
@@ -85,7 +84,7 @@ pub struct Findings {
     pub gate: Summary,
     /// Someone changed the gate while it ran.
     pub was_steered: bool,
-    /// The share of the run that the server spent in stalls, waiting for a CPU.
+    /// The share of the run, after its warm-up, that the server spent in stalls, waiting for a CPU.
     pub late_share: f64,
 }
 
@@ -156,7 +155,7 @@ impl Trial {
         let mut traffic = Traffic::new(&scenario.traffic, *seed);
         let mut score = Score::new(&config.budgets, config.max_violations, *warm_up_s);
         let (mut replies, mut trace) = (Replies::default(), Vec::new());
-        let (mut glanced_s, mut late_s) = (None::<f64>, 0.0);
+        let mut stalls = Stalls::new(*warm_up_s, GLANCE.as_secs_f64());
         loop {
             tokio::time::sleep(GLANCE).await;
             while let Some(answer) = clients.try_join_next() {
@@ -170,8 +169,7 @@ impl Trial {
             let mut state = plant.now();
             score.sample(&state.server, state.is_busy());
             let at_s = state.server.now_s();
-            let gap_s = glanced_s.replace(at_s).map(|last_s| at_s - last_s);
-            late_s += gap_s.filter(|gap_s| *gap_s > STALL_S).unwrap_or(0.0);
+            stalls.note_glance(at_s);
             if let Some(mean_w) = config
                 .budgets
                 .first()
@@ -180,7 +178,7 @@ impl Trial {
                 extend_trace(&mut trace, at_s, mean_w, scenario.duration_s / MOST_TRACE_POINTS);
             }
             if at_s >= scenario.duration_s {
-                return (score.outcome(), replies, trace, late_s / at_s);
+                return (score.outcome(), replies, trace, stalls.share());
             }
             for request in traffic.due(&mut state.server) {
                 let client = client.clone();
