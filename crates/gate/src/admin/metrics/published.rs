@@ -96,9 +96,7 @@ impl Table {
             self.labels.iter().map(|&(name, key)| (name, text(key))).collect()
         };
         let figures = |key: &'static str| {
-            rows.iter().filter_map(move |row| {
-                Some((labels(row), row[key].as_f64().or(row[key].as_bool().map(f64::from))?))
-            })
+            rows.iter().filter_map(move |row| Some((labels(row), row[key].as_f64()?)))
         };
         for &(name, help, key) in self.gauges {
             metrics.gauges(name, help, figures(key));
