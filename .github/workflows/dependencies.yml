@@ -1,8 +1,9 @@
 name: dependencies
 
 on:
+  push:
+    branches: ["**"]
   pull_request:
-    paths: ["**/Cargo.toml", Cargo.lock, deny.toml]
   # Advisories appear without a commit.
   schedule:
     - cron: "17 5 * * 1"
