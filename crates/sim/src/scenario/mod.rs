@@ -35,6 +35,10 @@ pub enum ScenarioError {
     #[error("{0}")]
     Unreadable(String),
     #[error(
+        "it lacks the line `format = {FORMAT}`, so it is empty, damaged or no scenario; `wattgate fit` writes one"
+    )]
+    NoFormat,
+    #[error(
         "it has scenario format {0}, and this wattgate reads format {FORMAT}; upgrade wattgate"
     )]
     Newer(u32),
@@ -201,14 +205,18 @@ impl Scenario {
     pub fn parse(text: &str) -> Result<Self, ScenarioError> {
         #[derive(Deserialize)]
         struct Version {
-            format: u32,
+            format: Option<u32>,
         }
         let unreadable = |error: toml::de::Error| {
-            ScenarioError::Unreadable(error.to_string().trim_end().to_owned())
+            let is_missing = error.message().starts_with("missing field");
+            let fix =
+                if is_missing { "; add it, or restore the file if it is cut short" } else { "" };
+            ScenarioError::Unreadable(error.to_string().trim_end().to_owned() + fix)
         };
-        let Version { format } = toml::from_str(text).map_err(unreadable)?;
-        if format > FORMAT {
-            return Err(ScenarioError::Newer(format));
+        match toml::from_str::<Version>(text).map_err(unreadable)?.format {
+            None | Some(0) => return Err(ScenarioError::NoFormat),
+            Some(FORMAT) => {}
+            Some(newer) => return Err(ScenarioError::Newer(newer)),
         }
         let scenario: Self = toml::from_str(text).map_err(unreadable)?;
         scenario.check()?;

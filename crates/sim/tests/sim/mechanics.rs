@@ -84,4 +84,8 @@ fn a_faulty_scenario_names_its_fault() {
     assert!(error("limit_w = 700", "limit_w = nan").to_string().contains("gpu.limit_w is NaN"));
     assert!(error("W@1s", "@1s").to_string().contains("such as 560W"));
     assert_eq!(error("format = 1", "format = 2\nnew = 1"), ScenarioError::Newer(2));
+    assert_eq!(error("format = 1", "format = 0"), ScenarioError::NoFormat);
+    assert_eq!(Scenario::parse(""), Err(ScenarioError::NoFormat));
+    let cut = Scenario::parse(BUILT_IN[0].1.split("[engine]").next().unwrap()).unwrap_err();
+    assert!(cut.to_string().contains("`engine`; add it, or restore the file"), "{cut}");
 }
