@@ -41,7 +41,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let [a, b] = [second & 15, second >> 4].map(|index| VALUES[usize::from(index)]);
         writeln!(log, "{},{},{a},{b}", time.strftime(clock), first >> 6).unwrap();
     }
-    if let Some(trace) = wattgate_fuzz::logs::read(log.as_bytes(), *flags) {
+    if let Some(trace) = wattgate_fuzz::logs::read(log.as_bytes(), *flags)
+        && wattgate_fuzz::goes_on_to_use()
+    {
         wattgate_fuzz::logs::analyze(&trace);
     }
 });

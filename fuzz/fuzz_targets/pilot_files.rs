@@ -3,14 +3,16 @@
 #![no_main]
 
 use wattgate_control::Provenance;
-use wattgate_fuzz::accepted;
+use wattgate_fuzz::{accepted, goes_on_to_use};
 use wattgate_pilot::cap::{Evidence, JobLog, Profile, Rules, Run, judge, read_table};
 use wattgate_pilot::operator::{History, Plan, Proposal, decide};
 
-wattgate_fuzz::with_odd_numbers!();
+wattgate_fuzz::with_odd_values!();
 
 fn show(evidence: Evidence) {
-    assert!(!judge(evidence, &Rules::default()).report().to_string().is_empty());
+    if goes_on_to_use() {
+        assert!(!judge(evidence, &Rules::default()).report().to_string().is_empty());
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -25,6 +27,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             log.add_to(&mut Run::new(0, None, Provenance::Measured), Some(1.0));
         }
     } else if let Some(plan) = accepted(Plan::read(bytes)) {
+        if !goes_on_to_use() {
+            return;
+        }
         assert!(!Proposal::new(plan.clone(), None, Vec::new()).report().to_string().is_empty());
         assert!(!decide(plan, History::default()).report().to_string().is_empty());
     } else if let Some(evidence) = accepted(read_table(bytes)) {

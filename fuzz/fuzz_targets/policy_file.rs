@@ -8,6 +8,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(weights) = wattgate_fuzz::accepted(Weights::load(bytes)) else { return };
     assert_eq!(weights.levers.forward(&[0.5; FEATURES]).len(), CHOICES.iter().sum::<usize>());
     if let Some(network) = &weights.sampling {
-        assert_eq!(network.forward(&[0.5; ROUND_FEATURES]).len(), SAMPLING_CHOICES.iter().sum::<usize>());
+        assert_eq!(
+            network.forward(&[0.5; ROUND_FEATURES]).len(),
+            SAMPLING_CHOICES.iter().sum::<usize>()
+        );
     }
 });

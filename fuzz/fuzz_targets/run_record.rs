@@ -7,7 +7,7 @@ use wattgate_record::Record;
 const STREAMS: [&str; 3] =
     ["samples-000001.jsonl", "decisions-000001.jsonl", "events-000001.jsonl"];
 
-wattgate_fuzz::with_odd_numbers!();
+wattgate_fuzz::with_odd_values!();
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut parts = bytes.splitn(4, |byte| *byte == b'\x0c');

@@ -3,16 +3,20 @@
 
 use jiff::{SignedDuration, Timestamp};
 use wattgate_demand::{Follower, Schedule};
-use wattgate_fuzz::{accepted, text_of};
+use wattgate_fuzz::{accepted, goes_on_to_use, text_of};
 
-wattgate_fuzz::with_odd_numbers!();
+wattgate_fuzz::with_odd_values!();
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    // These keys would have it open files and call servers.
-    let is_closed = |text: &str| !["file", "url", "\\"].iter().any(|word| text.contains(word));
+    // With that key, however it is spelled, it would open files.
+    let is_closed = |text: &str| !text.contains("file") && !text.contains('\\');
     let Some(text) = text_of(bytes).filter(|text| is_closed(text)) else { return };
     let start = Timestamp::constant(1_806_192_000, 0);
     let Some(schedule) = accepted(Schedule::parse(&text, ".".as_ref(), start)) else { return };
+    // Following it would call its server.
+    if !goes_on_to_use() || text.contains("openadr") {
+        return;
+    }
     let hour = |count: i64| start + SignedDuration::from_hours(count);
     schedule.preview(start..hour(6), Some(1000.0), false).unwrap();
     let stored = serde_json::from_slice(&serde_json::to_vec(&schedule).unwrap()).unwrap();

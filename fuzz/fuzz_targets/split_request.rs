@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 use split::{Batch, Dialect, Form};
 
+wattgate_fuzz::with_odd_values!();
+
 fn fields(json: &[u8]) -> BTreeMap<String, &RawValue> {
     serde_json::from_str(str::from_utf8(json).unwrap().trim()).unwrap()
 }

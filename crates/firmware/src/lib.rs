@@ -35,6 +35,9 @@ mod wire;
 
 pub use error::FirmwareError;
 pub use firmware::{Firmware, Options, restore_abandoned};
+/// For the fuzzer.
+#[doc(hidden)]
+pub use helper::rehearse_limits;
 pub use helper::serve_as_root_helper;
 pub use hold::Hold;
 pub use keeper::serve_as_keeper;

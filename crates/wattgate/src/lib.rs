@@ -34,7 +34,10 @@ use std::process::ExitCode;
 use clap::Parser;
 /// For the fuzzer.
 #[doc(hidden)]
-pub use config::rehearse_tables;
+pub use {
+    commands::analyze::rehearse_baseline, commands::pilot::rehearse_progress,
+    companions::memory::rehearse_memory, config::rehearse_tables,
+};
 
 /// Exit status for bad usage or input; clap uses the same.
 const BAD_INPUT: u8 = 2;

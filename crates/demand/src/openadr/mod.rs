@@ -7,13 +7,16 @@ mod timing;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wattgate_meters::http::Url;
 
 use crate::event::Event;
 use crate::level::Level;
+use crate::schedule::Schedule;
 use crate::series::Series;
+use crate::span::seconds;
 use client::Vtn;
 use reading::Reading;
 
@@ -112,6 +115,20 @@ impl Poller {
         let more = problems.len().saturating_sub(1);
         let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
         problems.first().map(|first| format!("OpenADR: {first}{more}"))
+    }
+}
+
+impl Schedule {
+    /// For the fuzzer: the schedule without its server, and with the events that the server `listed`.
+    #[doc(hidden)]
+    pub fn rehearse_events(&self, listed: &[Value], now: Timestamp) -> Self {
+        let Some(server) = &self.server else { return self.clone() };
+        let (series, now_s, program) = (&self.series, seconds(now), &mut |_: &str| Ok(Value::Null));
+        let mut reading = Reading { server, series, seed: 0, now_s, program };
+        let ours = listed.iter().filter(|json| is_for(json, server));
+        let mut events = ours.filter_map(|json| reading.event("id", json, None).0).collect();
+        keep_soonest(&mut events, now_s);
+        Self { events, server: None, ..self.clone() }
     }
 }
 

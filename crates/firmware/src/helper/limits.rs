@@ -84,8 +84,12 @@ impl Limits {
         if bytes.len() as u64 > LARGEST_FILE_BYTES {
             return Err("it is over 1 MiB".into());
         }
-        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        Self::parse(&text.ok_or("it is not UTF-8; save it so")?)
+        Self::decode(&bytes)
+    }
+
+    fn decode(bytes: &[u8]) -> std::result::Result<Self, String> {
+        let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        Self::parse(text.ok_or("it is not UTF-8; save it so")?)
     }
 
     fn parse(text: &str) -> std::result::Result<Self, String> {
@@ -133,6 +137,11 @@ impl Limits {
         }
         Ok(rules)
     }
+}
+
+/// What each rule of a file of limits leaves of `board`.
+pub fn rehearse_limits(bytes: &[u8], board: &Board) -> std::result::Result<Vec<Board>, String> {
+    Ok(Limits::decode(bytes)?.allow.iter().map(|rule| rule.narrow(board)).collect())
 }
 
 /// Only we and root may be able to change `path`, or to put something else in its place.

@@ -16,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use limits::rehearse_limits;
 use limits::{Limits, Rule};
 use wattgate_host::keeper::Peer;
 

@@ -1,6 +1,6 @@
 //! One file per command.
 
-mod analyze;
+pub mod analyze;
 mod cap;
 mod compare;
 mod completions;

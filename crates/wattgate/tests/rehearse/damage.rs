@@ -39,7 +39,7 @@ fn survives_damage(target: &str, copies: usize, run: fn(&[u8])) {
             let (mut data, mut size) = ([&whole[..], &[0; 65]].concat(), whole.len());
             for _ in 0..random.random_range(1..=2) {
                 data[size] = random.random();
-                size = crate::swap_a_number(&mut data, size, whole.len() + 64, random.random());
+                size = crate::mutate_values(&mut data, size, whole.len() + 64, random.random());
             }
             let is_sound = std::panic::catch_unwind(|| run(&data[..size])).is_ok();
             assert!(is_sound, "{target} failed on:\n{}", String::from_utf8_lossy(&data[..size]));
@@ -63,7 +63,8 @@ macro_rules! targets {
 
 // The damaged copies of each seed: fewer where a run is slow.
 targets! {
-    any_bytes: 20, configuration: 2, fleet_file: 30, grid_rules: 100, odd_series: 6,
-    pilot_files: 100, policy_file: 300, rate_file: 50, request_trace: 50, run_record: 100,
-    scenario_file: 60, schedule_file: 30, sweep_files: 60
+    any_bytes: 20, configuration: 2, fleet_file: 30, grid_rules: 100, helper_limits: 100,
+    memory_file: 30, odd_series: 6, openadr_events: 50, pilot_files: 100, policy_file: 300,
+    rate_file: 50, request_trace: 50, run_record: 100, saved_results: 50, scenario_file: 40,
+    schedule_file: 30, sweep_files: 60
 }

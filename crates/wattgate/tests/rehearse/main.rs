@@ -10,13 +10,16 @@ mod damage;
 mod inputs;
 #[path = "../../../../fuzz/src/logs.rs"]
 mod logs;
+#[path = "../../../../fuzz/src/mutate.rs"]
+mod mutate;
 
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};
 
 use damage::fuzzer_mutate;
-use inputs::{accepted, file_of, swap_a_number, text_of};
+use inputs::{accepted, file_of, goes_on_to_use, text_of};
+use mutate::mutate_values;
 use serde_json::Value;
 
 const CHAT: &str = include_str!("../../../sim/scenarios/chat-8b.toml");

@@ -13,6 +13,7 @@ use wattgate_analysis::{Analysis, analyze};
 
 use self::checks::{Check, CheckArgs, Verdict};
 use self::work::Work;
+pub use self::work::rehearse_baseline;
 use crate::explain::{self, AnalysisArgs, Export, TariffArgs};
 use crate::output::Output;
 

@@ -35,6 +35,11 @@ struct Run {
     exit_status: Option<i32>,
 }
 
+/// Reads a saved result, and gives its energy for each token if it has one.
+pub fn rehearse_baseline(path: &Path) -> anyhow::Result<Option<f64>> {
+    Ok(Work::saved_in(path).transpose()?.and_then(|work| work.cost_j(false).ok()))
+}
+
 impl Work {
     pub fn of(analysis: &Analysis) -> serde_json::Result<Self> {
         serde_json::from_value(serde_json::to_value(analysis)?)

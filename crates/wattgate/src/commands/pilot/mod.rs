@@ -12,6 +12,11 @@ mod workload;
 
 use std::process::ExitCode;
 
+/// Reads a cap pilot's progress.
+pub fn rehearse_progress(dir: &std::path::Path) -> anyhow::Result<()> {
+    cap::evidence_in(dir).map(drop)
+}
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]

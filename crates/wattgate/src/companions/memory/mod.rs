@@ -14,6 +14,7 @@ use wattgate_live::{Companion, Spec, Turn};
 use wattgate_record::EventKind;
 
 use self::keeper::{Keeper, Order};
+pub use self::store::rehearse_memory;
 use self::store::{Recalled, Store};
 
 /// Less work than this teaches nothing worth keeping, and after it a memory comes too late.

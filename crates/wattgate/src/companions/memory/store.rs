@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -103,6 +103,12 @@ impl Store {
             }
         }
     }
+}
+
+/// Reads one file of what was learned, and says whether it would be recalled.
+pub fn rehearse_memory(path: &Path) -> anyhow::Result<bool> {
+    let store = Store { folder: path.with_file_name(""), path: path.to_owned() };
+    Ok(store.load()?.is_some())
 }
 
 fn sha256(bytes: &[u8]) -> String {
