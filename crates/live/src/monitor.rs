@@ -64,6 +64,7 @@ impl Monitor {
         let silent_s = self.0.clock.now_s() - status.uptime_s;
         if silent_s > stalled_after_s(self.0.interval_s) {
             (status.power_w, status.state, status.duty) = (None, State::Stale, 1.0);
+            status.budgets.iter_mut().for_each(|standing| standing.mean_w = None);
             for meter in &mut status.other_meters {
                 (meter.power_w, meter.estimated_w) = (None, None);
             }

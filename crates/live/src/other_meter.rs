@@ -209,7 +209,9 @@ impl OtherMeter {
     pub(crate) fn judge(&self, standings: &mut [Standing]) {
         for budget in &self.budgets {
             if let Some(standing) = standings.get_mut(budget.place) {
-                *standing = Standing { scope: Some(self.status.scope), ..budget.score.standing() };
+                let own = budget.score.standing();
+                let mean_w = own.mean_w.filter(|_| !self.is_stale);
+                *standing = Standing { scope: Some(self.status.scope), mean_w, ..own };
             }
         }
     }

@@ -40,6 +40,7 @@ pub struct Status {
     pub duty: f64,
     pub state: State,
     pub reason: Reason,
+    /// A budget has no `mean_w` while its meter is silent.
     pub budgets: Vec<Standing>,
     /// What settles each budget now: `set`, `pool`, or whatever holds it lower.
     pub budget_causes: Vec<&'static str>,

@@ -96,6 +96,9 @@ impl Ticker {
                 None
             }
         };
+        if stale.is_some() {
+            self.status.budgets.iter_mut().for_each(|standing| standing.mean_w = None);
+        }
         self.judge_by_other_meters();
         self.visit(now_s, &mut input, &samples, &mut asks, &mut present, |one, turn| {
             one.after(turn, decision.as_ref())

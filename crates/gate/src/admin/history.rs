@@ -162,10 +162,8 @@ impl Point {
     fn add(&mut self, status: &Status) {
         self.budgets.resize(status.budgets.len(), BudgetPoint::default());
         for (point, standing) in self.budgets.iter_mut().zip(&status.budgets) {
-            let mean_w =
-                standing.mean_w.filter(|_| status.power_w.is_some() || standing.scope.is_some());
             point.watts = point.watts.max(standing.watts);
-            point.mean_w = point.mean_w.into_iter().chain(mean_w).reduce(f64::max);
+            point.mean_w = point.mean_w.into_iter().chain(standing.mean_w).reduce(f64::max);
         }
         let latency = status.more.get("recent_latency");
         let first_token_s = |class: &str| latency?[class]["first_token_p95_s"].as_f64();

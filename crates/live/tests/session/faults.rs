@@ -115,12 +115,24 @@ fn a_panic_in_the_controller_ends_pacing_but_not_serving_or_measuring() {
 }
 
 #[test]
+fn a_budget_has_no_mean_while_its_sensor_is_silent() {
+    let machine = Machine::default();
+    let session = Session::start(machine.paced("200W")).unwrap();
+    let monitor = session.monitor();
+    wait_until(|| monitor.status().budgets[0].mean_w.is_some());
+    machine.state().read_error = Some(SensorError::Failed("unplugged".into()));
+    wait_until(|| alarm(&monitor, "stale").is_some());
+    assert_eq!(monitor.status().budgets[0].mean_w, None);
+}
+
+#[test]
 fn a_stalled_tick_ends_pacing_and_shows_in_the_status() {
     let machine = Machine::default();
     let session = Session::start(with_queue(machine.paced("200W"), &machine)).unwrap();
     wait_until(|| machine.state().pauses >= 3);
     machine.state().load_hangs = true;
     wait_until(|| alarm(&session.monitor(), "loop_stalled").is_some());
+    assert_eq!(session.monitor().status().budgets[0].mean_w, None);
     wait_until_pacing_ends(&machine);
     session.stop();
     machine.state().load_hangs = false;

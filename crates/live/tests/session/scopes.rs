@@ -72,6 +72,7 @@ fn a_node_budget_is_held_through_the_boards_and_judged_by_the_nodes_meter() {
     machine.state().read_error = Some(SensorError::Failed("unplugged".into()));
     wait_until(|| alarm(&monitor, "other_meter_stale").is_some());
     assert_eq!(monitor.status().state, State::Stale);
+    assert_eq!(monitor.status().budgets[0].mean_w, None);
 }
 
 #[test]
