@@ -264,6 +264,7 @@ def _bounds(name: str, bounds: Sequence[float] | None) -> dict[str, float] | Non
     if not (
         isinstance(bounds, tuple | list)
         and len(bounds) == 3
+        and all(isinstance(bound, int | float) for bound in bounds)
         and 0 < bounds[0] <= bounds[1] <= bounds[2] < math.inf
     ):
         raise _native.Error(f"{name}= takes (least, usual, most), above zero and in that order")

@@ -214,6 +214,7 @@ def test_a_budget_can_move():
         ({"budget": "5W", "max_violation": "1%"}, "max_violations="),
         ({"budget": "5W", "policy": "best"}, "policy="),
         ({"budget": "5W", "temperature": (1.0, 0.5, 2.0)}, "least, usual, most"),
+        ({"budget": "5W", "top_k": ("10", "20", "40")}, "top_k= takes"),
         ({"out": "/proc/run"}, "/proc/run"),
     ],
 )
