@@ -127,7 +127,7 @@ fn add_totals(metrics: &mut Metrics, shown: &Shown) {
             "Changes refused for their token or origin",
             shown.refused_change_count as f64,
         ),
-        ("dropped_readings", "Impossible sensor readings", status.dropped_readings as f64),
+        ("dropped_readings", "Failed or impossible readings", status.dropped_readings as f64),
     ] {
         metrics.counters(name, help, [(Labels::new(), value)]);
     }
