@@ -1,7 +1,7 @@
 //! The conditions that raise alarms, each with what an operator needs to know.
 
 use wattgate_control::units::format_duration;
-use wattgate_control::{Config, Device, ScopedBudget, Standing, State};
+use wattgate_control::{Authority, Config, Device, GoalStanding, ScopedBudget, Standing, State};
 
 use crate::gauges::Gauges;
 use crate::{Alarm, PacingState};
@@ -121,6 +121,39 @@ pub(crate) fn control(state: State, standings: &[Standing], config: &Config) -> 
         State::Starting | State::Holding | State::Stale => return None,
     };
     alarm(state.name(), message)
+}
+
+pub(crate) fn inert_levers(levers: &[Authority]) -> Option<Alarm> {
+    levers.iter().find(|lever| lever.inert)?;
+    let (inert, sound): (Vec<&Authority>, Vec<&Authority>) =
+        levers.iter().partition(|lever| lever.inert);
+    let names =
+        |levers: &[&Authority]| levers.iter().map(|lever| lever.knob.name()).collect::<Vec<_>>();
+    let next = match names(&sound).as_slice() {
+        [] => "no other lever is allowed, so the budget cannot be held; see --pace and --cap"
+            .to_owned(),
+        others => format!("the budget is left to {}", others.join(" and ")),
+    };
+    let message = format!(
+        "{} did not move power when tried, so no more work is held back that way; {next}",
+        names(&inert).join(" and ")
+    );
+    alarm("no_authority", message)
+}
+
+pub(crate) fn missed_goals(goals: &[GoalStanding]) -> Option<Alarm> {
+    let missed = goals.iter().filter(|goal| goal.met == Some(false));
+    let missed: Vec<String> = missed
+        .filter_map(|goal| {
+            Some(format!("{} is {:.3} against {}", goal.name, goal.value?, goal.limit))
+        })
+        .collect();
+    missed.first()?;
+    let message = format!(
+        "{}; the allowed levers may not reach it, and where it conflicts with a power budget, power wins",
+        missed.join(", and ")
+    );
+    alarm("goal_missed", message)
 }
 
 pub(crate) fn pacing(state: &PacingState) -> Option<Alarm> {

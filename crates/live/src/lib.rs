@@ -31,7 +31,6 @@ mod alarms;
 mod budgets;
 mod clock;
 mod companion;
-mod concerns;
 mod conditions;
 mod correction;
 mod gauges;

@@ -13,6 +13,7 @@ use wattgate_record::{EventKind, Manifest, Recorder, Sample};
 use crate::correction::Correction;
 use crate::gauges::Gauges;
 use crate::ledger::Ledger;
+use crate::status::provenance_of;
 use crate::{Alarm, conditions};
 
 /// Until the meter has answered, the main total gets this share of a budget on it.
@@ -84,7 +85,6 @@ impl OtherMeter {
             given_w: None,
             recorded_w: 0.0,
         };
-        let provenance = manifest.devices.iter().map(|device| device.provenance).max();
         Self {
             devices: manifest.devices.clone(),
             gauges,
@@ -97,7 +97,7 @@ impl OtherMeter {
             status: MeterStatus {
                 sensor: manifest.sensor.clone(),
                 scope: manifest.scope().unwrap_or(Scope::Node),
-                provenance: provenance.unwrap_or(Provenance::Estimated),
+                provenance: provenance_of(manifest),
                 power_w: None,
                 estimated_w: None,
                 energy_j: 0.0,

@@ -65,11 +65,10 @@ pub struct Status {
 impl Status {
     /// As it is before the first tick.
     pub fn starting(manifest: &Manifest) -> Self {
-        let provenance = manifest.devices.iter().map(|device| device.provenance).max();
         Self {
             uptime_s: 0.0,
             sensor: manifest.sensor.clone(),
-            provenance: provenance.unwrap_or(Provenance::Estimated),
+            provenance: provenance_of(manifest),
             power_w: None,
             energy_j: 0.0,
             dropped_readings: 0,
@@ -95,10 +94,19 @@ impl Status {
         }
     }
 
+    pub fn has_alarm(&self, name: &str) -> bool {
+        self.alarms.iter().any(|alarm| alarm.name == name)
+    }
+
     /// The first of the other meters that covers `scope`.
     pub fn meter(&self, scope: Scope) -> Option<&MeterStatus> {
         self.other_meters.iter().find(|meter| meter.scope == scope)
     }
+}
+
+/// The weakest of its devices'.
+pub(crate) fn provenance_of(manifest: &Manifest) -> Provenance {
+    manifest.devices.iter().map(|device| device.provenance).max().unwrap_or(Provenance::Estimated)
 }
 
 /// What companions have published. Copies share the values, since each tick and each reader takes

@@ -9,7 +9,7 @@ use wattgate_record::EventKind;
 use crate::budgets::Budgets;
 use crate::companion::Asks;
 use crate::pacer::{Link, Order};
-use crate::{PacingState, Status, Steer, Workload, concerns};
+use crate::{PacingState, Status, Steer, Workload};
 
 /// Under this share of the lowest budget, too little is running for a trial pause to show much.
 const LEAST_POWER_FOR_TRIAL: f64 = 0.5;
@@ -137,7 +137,9 @@ impl Steering {
             let decision = controller.step(now_s, input);
             status.budgets = controller.standings();
             status.pacing_gain = controller.pacing_gain();
-            concerns::publish(&controller, status);
+            status.authority = Some(controller.authority());
+            status.goals = controller.goal_standings();
+            status.batch_limit = controller.batch_limit();
             decision
         }));
         self.controller = decision.is_ok().then_some(controller);

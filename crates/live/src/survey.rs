@@ -39,7 +39,8 @@ pub struct DeviceSurvey {
     pub counter_sound: Option<bool>,
 }
 
-/// Polls every device each 10 ms, or at its own slower pace, for `duration`. A device that hangs costs half a second more.
+/// Polls every device each 10 ms, or at its own slower pace, for `duration`. A device that hangs
+/// costs half a second more.
 pub fn survey(sensors: SensorSet, duration: Duration) -> io::Result<Vec<DeviceSurvey>> {
     let devices = sensors.devices();
     let clock = Clock::start();

@@ -17,7 +17,7 @@ use crate::other_meter::{MainTotal, OtherMeter};
 use crate::poller::Rounds;
 use crate::steering::Steering;
 use crate::vitals::Vitals;
-use crate::{Alarm, Status, concerns, conditions};
+use crate::{Alarm, Status, conditions};
 
 /// The status gives the mean over this long, since a paced load ripples from tick to tick.
 const SHOWN_SPAN_S: f64 = 1.0;
@@ -213,8 +213,10 @@ impl Ticker {
             },
             conditions::pacing(&self.monitor.pacing()),
             self.monitor.link().stuck().and_then(conditions::resume_failed),
+            self.status.authority.as_deref().and_then(conditions::inert_levers),
+            conditions::missed_goals(&self.status.goals),
         ];
-        alarms.into_iter().chain(concerns::alarms(&self.status)).flatten().collect()
+        alarms.into_iter().flatten().collect()
     }
 
     fn tell(&mut self, now_s: f64, present: Vec<Alarm>) {

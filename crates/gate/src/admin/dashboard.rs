@@ -142,7 +142,7 @@ impl Dashboard {
 
     pub(super) fn add_to(&self, snapshot: Snapshot) -> Shown {
         let (seen, status) = (self.0.seen.lock(), &snapshot.status);
-        let is_stalled = status.alarms.iter().any(|alarm| alarm.name == "loop_stalled");
+        let is_stalled = status.has_alarm("loop_stalled");
         Shown {
             version: env!("CARGO_PKG_VERSION"),
             why: if status.budgets.is_empty() {

@@ -113,7 +113,7 @@ fn conflict(why: impl ToString) -> Refusal {
 
 impl Wish {
     fn steers(&self, status: &Status) -> Result<Vec<Steer>, Refusal> {
-        if status.alarms.iter().any(|alarm| alarm.name == "controller_failed") {
+        if status.has_alarm("controller_failed") {
             return Err(conflict("the controller has failed, so nothing can be steered; restart"));
         }
         let budget = match &self.budget {
