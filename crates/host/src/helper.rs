@@ -42,6 +42,12 @@ impl Role {
         }
     }
 
+    /// In the helper itself: takes the role's name, and gives the socket to wattgate.
+    pub fn take_up(self) -> io::Result<UnixStream> {
+        let _ = std::fs::write("/proc/self/comm", self.name());
+        io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from)
+    }
+
     pub fn command(self, program: &Path, subject: impl AsRef<OsStr>) -> Command {
         let mut command = command_for(program);
         command.arg0(self.name()).arg("watchdog").env(ROLE, self.name()).env(SUBJECT, subject);
@@ -206,10 +212,8 @@ impl Lifeline {
 pub fn serve_as_helper(engine: EngineCalls) -> Option<io::Result<()>> {
     let (name, subject) = (std::env::var(ROLE).ok()?, std::env::var_os(SUBJECT)?);
     let role = Role::ALL.into_iter().find(|role| role.name() == name)?;
-    let _ = std::fs::write("/proc/self/comm", name);
-    Some(io::stdin().as_fd().try_clone_to_owned().and_then(|socket| {
-        let mut lifeline =
-            Lifeline { socket: socket.into(), parent: parent_id(), unread: Vec::new() };
+    Some(role.take_up().and_then(|socket| {
+        let mut lifeline = Lifeline { socket, parent: parent_id(), unread: Vec::new() };
         match role {
             Role::Watchdog => watchdog::serve(lifeline, subject.as_ref(), engine),
             Role::Anchor => pace::anchor::serve_anchor(&subject),

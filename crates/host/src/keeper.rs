@@ -1,7 +1,6 @@
 //! Starts the watchdog that keeps firmware settings, and lets it tell when its client is gone.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +12,7 @@ const STATE_DIR: &str = "WATTGATE_KEEPER_STATE_DIR";
 
 /// Starts `wattgate watchdog` as a keeper with its journal in `state_dir`, and gives the socket to it.
 pub fn start(state_dir: &Path) -> io::Result<UnixStream> {
-    let log = state::private_folder(state_dir)?.join("watchdog.log");
+    let folder = state::private_folder(state_dir)?;
     let mut command = Role::Watchdog.command(&helper::own_program()?, "");
     command.env(STATE_DIR, std::path::absolute(state_dir)?);
     // It runs in `/`, and must find the same driver as we do.
@@ -21,7 +20,7 @@ pub fn start(state_dir: &Path) -> io::Result<UnixStream> {
         let folders = std::env::split_paths(&folders).filter_map(|it| std::path::absolute(it).ok());
         command.env("LD_LIBRARY_PATH", std::env::join_paths(folders).map_err(io::Error::other)?);
     }
-    if let Ok(log) = state::private_file().append(true).create(true).open(log) {
+    if let Ok(log) = state::watchdog_log(&folder) {
         command.stderr(log);
     }
     let Helper { mut process, socket } = Helper::spawn(command)?;
@@ -32,9 +31,7 @@ pub fn start(state_dir: &Path) -> io::Result<UnixStream> {
 /// The socket and state directory that [`start`] gave this process; `None` if it is no keeper.
 pub fn commission() -> Option<io::Result<(UnixStream, PathBuf)>> {
     let state_dir = std::env::var_os(STATE_DIR)?;
-    let _ = std::fs::write("/proc/self/comm", "wg-watchdog");
-    let socket = io::stdin().as_fd().try_clone_to_owned();
-    Some(socket.map(|socket| (socket.into(), state_dir.into())))
+    Some(Role::Watchdog.take_up().map(|socket| (socket, state_dir.into())))
 }
 
 /// The process at the other end of a socket, as the kernel vouches for it.

@@ -17,8 +17,8 @@ pub use claim::Claim;
 pub use helper::{Launcher, serve_as_helper};
 pub use journal::{
     EngineCalls, Holder, Journal, JournalEntry, JournalError, Place, ResumeCall, ResumeEngine,
-    read_versioned, repair_abandoned,
+    repair_abandoned,
 };
 pub use pace::{PaceError, ProcessPauser, vet_command};
-pub use state::{lock_file, make_private, private_folder, replace_file, state_dir};
+pub use state::{lock_file, make_private, private_folder, read_versioned, replace_file, state_dir};
 pub use watchdog::SilentHold;

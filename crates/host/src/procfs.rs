@@ -139,6 +139,11 @@ pub(crate) fn environment(pid: i32) -> Vec<String> {
     strings(&format!("/proc/{pid}/environ"))
 }
 
+/// The value of `name` in an [`environment`].
+pub(crate) fn variable<'a>(environment: &'a [String], name: &str) -> Option<&'a str> {
+    environment.iter().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+}
+
 pub(crate) fn arguments(pid: i32) -> Vec<String> {
     strings(&format!("/proc/{pid}/cmdline"))
 }

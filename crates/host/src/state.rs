@@ -1,9 +1,12 @@
 //! The state directory, and how files are kept in it.
 
+use std::fmt::Display;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
 
 use crate::JournalError;
 
@@ -44,12 +47,37 @@ pub(crate) fn private_file() -> OpenOptions {
     options
 }
 
+/// Reads a JSON file, which must be of this format `version`.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> io::Result<T> {
+    const LARGEST_BYTES: u64 = 16 << 20;
+    let damaged = |why: &dyn Display| io::Error::other(format!("it is damaged ({why})"));
+    // A pipe that nobody writes to would never open.
+    if !fs::metadata(path)?.is_file() {
+        return Err(damaged(&"it is not a file"));
+    }
+    let bytes = wattgate_text::read_bytes(path, LARGEST_BYTES)?;
+    let text = wattgate_text::decode_exactly(&bytes).map_err(|why| damaged(&why))?;
+    let value: serde_json::Value = serde_json::from_str(&text).map_err(|why| damaged(&why))?;
+    match value["version"].as_u64() {
+        None => Err(damaged(&"it has no version")),
+        Some(found) if found != u64::from(version) => Err(io::Error::other(format!(
+            "it has format version {found}, not {version}, so use the wattgate that wrote it"
+        ))),
+        Some(_) => serde_json::from_value(value).map_err(|why| damaged(&why)),
+    }
+}
+
 /// Replaces a file whole, without a sync. It must have one writer, since the draft is always
 /// `NAME.draft`, so that crashes leave no pile of them.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("draft");
     private_file().write(true).create(true).truncate(true).open(&draft)?.write_all(bytes)?;
     fs::rename(draft, path)
+}
+
+/// Where the watchdogs of a journal's folder write what they have done.
+pub(crate) fn watchdog_log(folder: &Path) -> io::Result<File> {
+    private_file().append(true).create(true).open(folder.join("watchdog.log"))
 }
 
 /// Opens or makes a file, for appending, and locks it. `None` if someone else has it. Only its

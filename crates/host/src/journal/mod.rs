@@ -21,8 +21,8 @@ use thiserror::Error;
 use format::Contents;
 pub use format::{EngineCalls, Holder, Place, ResumeCall, ResumeEngine};
 pub(crate) use format::{Entry, MARKS, Mark};
+pub use repair::repair_abandoned;
 pub(crate) use repair::{Reader, repair_folder};
-pub use repair::{read_versioned, repair_abandoned};
 
 use crate::state::{private_file, private_folder, replace_file, state_dir};
 use crate::watchdog::{SilentHold, Supervisor};
@@ -68,8 +68,7 @@ impl Journal {
     /// As [`Journal::start`], for a host program that is not the `wattgate` binary at `program`.
     pub fn start_in(state_dir: &Path, program: &Path) -> Result<Self, JournalError> {
         let files = Files::create(state_dir)?;
-        let log = files.path.with_file_name("watchdog.log");
-        let supervisor = Supervisor::start(program.to_owned(), files.path.clone(), log)
+        let supervisor = Supervisor::start(program.to_owned(), files.path.clone())
             .map_err(JournalError::WatchdogStart)?;
         let watchdog = Some((supervisor, program.to_owned()));
         Ok(Self(Arc::new(Shared { files: Mutex::new(files), watchdog })))

@@ -1,15 +1,13 @@
 //! Reading another process's journal, and undoing what it left.
 
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
-
 use super::format::{Contents, Entry, Holder, MARKS, Mark, Place, ResumeEngine, VERSION};
 use crate::pace::freezer;
+use crate::state::read_versioned;
 
 /// Holds on to what it has read, so that deleting the state directory cannot strand a workload.
 pub(crate) struct Reader {
@@ -78,26 +76,6 @@ impl Reader {
             remove(&self.path);
         }
         repaired
-    }
-}
-
-/// Reads one of the journal's JSON files, which must be of this format `version`.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> io::Result<T> {
-    const LARGEST_BYTES: u64 = 16 << 20;
-    let damaged = |why: &dyn Display| io::Error::other(format!("it is damaged ({why})"));
-    // A pipe that nobody writes to would never open.
-    if !fs::metadata(path)?.is_file() {
-        return Err(damaged(&"it is not a file"));
-    }
-    let bytes = wattgate_text::read_bytes(path, LARGEST_BYTES)?;
-    let text = wattgate_text::decode_exactly(&bytes).map_err(|why| damaged(&why))?;
-    let value: serde_json::Value = serde_json::from_str(&text).map_err(|why| damaged(&why))?;
-    match value["version"].as_u64() {
-        None => Err(damaged(&"it has no version")),
-        Some(found) if found != u64::from(version) => Err(io::Error::other(format!(
-            "it has format version {found}, not {version}, so use the wattgate that wrote it"
-        ))),
-        Some(_) => serde_json::from_value(value).map_err(|why| damaged(&why)),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Recognises a process that is only part of a job. While it is paused its peers spin in their
 //! collectives, so the job loses time and little power is saved.
 
+use crate::procfs;
+
 /// A job's ranks in all and on this node, as torchrun, Open MPI and MPICH give them.
 const RANK_COUNTS: [(&str, &str); 3] = [
     ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
@@ -14,7 +16,7 @@ const NODE_FLAGS: [&str; 5] =
     ["--nnodes", "--num_nodes", "--num-nodes", "--num_machines", "--num-machines"];
 
 fn count(environment: &[String], name: &str) -> Option<u32> {
-    number(environment.iter().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))?)
+    number(procfs::variable(environment, name)?)
 }
 
 /// An elastic range such as `2:4` counts as its upper end.

@@ -21,11 +21,7 @@ impl Assignment {
     /// The GPUs that another process was started with, numbered as on this machine.
     pub fn of_process(pid: u32) -> Option<Self> {
         let environment = procfs::environment(pid.cast_signed());
-        let value = |name: &str| {
-            environment
-                .iter()
-                .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.into()))
-        };
+        let value = |name: &str| procfs::variable(&environment, name).map(str::to_owned);
         let first = |variables| Self::among(variables, value).filter(|it| !it.entries.is_empty());
         let inner = first(&["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"]);
         // These hide the other GPUs, so the inner list counts among those that are left.

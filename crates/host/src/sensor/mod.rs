@@ -142,3 +142,8 @@ impl fmt::Debug for SensorSet {
             .finish_non_exhaustive()
     }
 }
+
+/// A name that fits several GPUs names none.
+fn only_one(mut places: impl Iterator<Item = usize>) -> Option<usize> {
+    places.next().filter(|_| places.next().is_none())
+}

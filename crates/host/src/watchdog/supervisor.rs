@@ -33,12 +33,12 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(program: PathBuf, journal: PathBuf, log: PathBuf) -> io::Result<Self> {
+    pub fn start(program: PathBuf, journal: PathBuf) -> io::Result<Self> {
         let post = Arc::new(Mutex::new(Post::default()));
         let shared = Arc::clone(&post);
         let enlist = move || {
             let mut command = Role::Watchdog.command(&program, &journal);
-            if let Ok(log) = state::private_file().append(true).create(true).open(&log) {
+            if let Some(Ok(log)) = journal.parent().map(state::watchdog_log) {
                 command.stderr(log);
             }
             let helper = Helper::start(command)?;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::cards::{entries, text};
 use super::{Card, Vendor};
-use crate::sensor::{Assignment, SensorError};
+use crate::sensor::{Assignment, SensorError, only_one};
 
 /// Places in `all`, each once.
 pub(super) fn choose(
@@ -95,10 +95,6 @@ fn narrowed(
         })
     };
     entries.iter().map(place_of).collect()
-}
-
-fn only_one(mut places: impl Iterator<Item = usize>) -> Option<usize> {
-    places.next().filter(|_| places.next().is_none())
 }
 
 fn is_named(card: &Card, entry: &str) -> bool {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use wattgate_control::Scope;
 
-use super::{Assignment, Sensor, SensorError, SensorSet};
+use super::{Assignment, Sensor, SensorError, SensorSet, only_one};
 use gpu::Gpu;
 use library::{Handle, Library};
 use module::Module;
@@ -122,9 +122,9 @@ fn mig_parent(
     asked.or_else(|| {
         let is_it =
             |slice| library.uuid(slice).is_some_and(|uuid| select::is_short_for(name, &uuid));
-        let mut parents = (0..handles.len())
+        let parents = (0..handles.len())
             .filter(|gpu| handles[*gpu].is_ok_and(|gpu| library.mig_slices(gpu).any(is_it)));
-        parents.next().filter(|_| parents.next().is_none())
+        only_one(parents)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Which GPUs `--devices`, `CUDA_VISIBLE_DEVICES` and a scheduler mean. NVML ignores them all.
 
-use crate::sensor::{Assignment, SensorError};
+use crate::sensor::{Assignment, SensorError, only_one};
 
 /// One of the machine's GPUs, at its NVML index.
 #[derive(Debug, Clone, Default)]
@@ -162,10 +162,9 @@ impl Inventory<'_> {
     }
 
     fn by_uuid(&self, prefix: &str) -> Option<usize> {
-        let mut matching = (0..self.gpus.len()).filter(|gpu| {
+        only_one((0..self.gpus.len()).filter(|gpu| {
             self.gpus[*gpu].uuid.as_deref().is_some_and(|uuid| is_short_for(prefix, uuid))
-        });
-        matching.next().filter(|_| matching.next().is_none())
+        }))
     }
 
     fn listing(&self) -> String {
