@@ -45,6 +45,20 @@ impl FirmwareError {
         self
     }
 
+    pub(crate) fn no_thread(cause: std::io::Error) -> Self {
+        Self::Failed(format!("cannot start a thread: {cause}"))
+    }
+
+    pub(crate) fn unanswered() -> Self {
+        Self::Failed("the driver does not answer; see whether its own tool hangs too".into())
+    }
+
+    pub(crate) fn shared_board(id: &str) -> Self {
+        Self::Refused(format!(
+            "{id} is a MIG board: caps and clocks cover the whole board, which other jobs may share; pass --allow-mig to set it anyway"
+        ))
+    }
+
     /// `needs` is what root would not lack.
     pub(crate) fn no_permission(needs: &str) -> Self {
         Self::NoPermission(format!(

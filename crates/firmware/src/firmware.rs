@@ -12,7 +12,7 @@ use wattgate_record::Manifest;
 use crate::driver::{self, Address, Driver};
 use crate::error::{FirmwareError, Result};
 use crate::link::{self, Route};
-use crate::wire::{self, Lease};
+use crate::wire::Lease;
 use crate::{Board, Hold, Restored, Setting, journal, restore};
 
 const OPEN_DEADLINE: Duration = Duration::from_secs(20);
@@ -109,7 +109,7 @@ impl Firmware {
     /// Whether every device's ranges allow `setting`, and none is shared.
     pub fn check(&self, setting: &Setting) -> Result<()> {
         self.boards.iter().try_for_each(|board| match board.is_shared && !self.lease.allow_shared {
-            true => Err(shared_board(&board.id)),
+            true => Err(FirmwareError::shared_board(&board.id)),
             false => board.check(setting),
         })
     }
@@ -136,18 +136,14 @@ pub fn restore_abandoned(options: &Options) -> Result<Vec<Restored>> {
     Ok(report)
 }
 
-pub(crate) fn shared_board(id: &str) -> FirmwareError {
-    FirmwareError::Refused(format!(
-        "{id} is a MIG board: caps and clocks cover the whole board, which other jobs may share; pass --allow-mig to set it anyway"
-    ))
-}
-
 /// Gives up on a driver that does not answer, leaving one thread behind in it.
 fn within<T: Send + 'static>(
     deadline: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, done) = mpsc::channel();
-    let _ = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
-    done.recv_timeout(deadline).unwrap_or_else(|_| Err(wire::unanswered()))
+    std::thread::Builder::new()
+        .spawn(move || drop(sender.send(work())))
+        .map_err(FirmwareError::no_thread)?;
+    done.recv_timeout(deadline).unwrap_or_else(|_| Err(FirmwareError::unanswered()))
 }

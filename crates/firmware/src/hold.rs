@@ -73,7 +73,7 @@ impl Hold {
         std::thread::Builder::new()
             .name("hold".into())
             .spawn(move || watched.watch(&hold))
-            .map_err(|cause| FirmwareError::Failed(format!("cannot start a thread: {cause}")))?;
+            .map_err(FirmwareError::no_thread)?;
         Ok(Self { boards: reply.boards, shared, _watch: watch, pid: std::process::id() })
     }
 

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use wattgate_host::{Claim, Place, lock_file, private_folder, read_versioned, replace_file};
+use wattgate_host::{
+    Claim, JournalError, Place, lock_file, private_folder, read_versioned, replace_file,
+};
 
 use crate::driver::{Address, State};
 use crate::error::{FirmwareError, Result};
@@ -78,14 +80,14 @@ impl Page {
     pub fn take(state_dir: &Path, device: &Address, identity: &str) -> Result<Self> {
         let place = Place::here();
         let id = device.id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-        let folder = private_folder(state_dir).map_err(|cause| storage(state_dir, &cause))?;
+        let folder = private_folder(state_dir).map_err(|cause| storage(state_dir, cause))?;
         let path = folder.join(format!("{id}@{}.{EXTENSION}", place.boot_id));
         let lock = || lock_file(&path.with_extension("lock"));
         let began = Instant::now();
         let mut deadline = began + WAIT_FOR_OWNER;
         loop {
             if let Some(claim) = Claim::take(identity)
-                && let Some(lock) = lock().map_err(|cause| storage(state_dir, &cause))?
+                && let Some(lock) = lock().map_err(|cause| storage(state_dir, cause))?
             {
                 let (state_dir, device) = (state_dir.to_owned(), device.clone());
                 return Ok(Self { state_dir, path, place, device, _lock: lock, _claim: claim });
@@ -121,7 +123,7 @@ impl Page {
             private_folder(&self.state_dir)?;
             replace_file(&self.path, &text)
         };
-        write().map_err(|cause| storage(&self.state_dir, &cause))
+        write().map_err(|cause| storage(&self.state_dir, cause))
     }
 }
 
@@ -137,11 +139,8 @@ fn absent<T>(otherwise: T) -> impl FnOnce(io::Error) -> io::Result<T> {
     move |error| if error.kind() == io::ErrorKind::NotFound { Ok(otherwise) } else { Err(error) }
 }
 
-fn storage(state_dir: &Path, cause: &io::Error) -> FirmwareError {
-    FirmwareError::Failed(format!(
-        "cannot keep the journal in {}: {cause}; set WATTGATE_STATE_DIR to a writable folder of your own",
-        state_dir.display()
-    ))
+fn storage(state_dir: &Path, cause: io::Error) -> FirmwareError {
+    FirmwareError::Failed(JournalError::Storage { folder: state_dir.to_owned(), cause }.to_string())
 }
 
 fn load(path: &Path) -> Result<Option<Contents>> {
@@ -161,7 +160,7 @@ pub(crate) fn devices(state_dir: &Path) -> Result<Vec<Result<Address>>> {
     }
     let here = Place::here();
     let files = private_folder(state_dir).and_then(fs::read_dir);
-    let files = files.map_err(|cause| storage(state_dir, &cause))?.flatten();
+    let files = files.map_err(|cause| storage(state_dir, cause))?.flatten();
     let mut paths: Vec<_> = files.map(|file| file.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|found| found == EXTENSION));
     paths.sort();
@@ -184,5 +183,5 @@ pub(crate) fn state_dir() -> Result<PathBuf> {
 }
 
 pub(crate) fn check_folder(state_dir: &Path) -> Result<()> {
-    private_folder(state_dir).map(drop).map_err(|cause| storage(state_dir, &cause))
+    private_folder(state_dir).map(drop).map_err(|cause| storage(state_dir, cause))
 }

@@ -59,7 +59,7 @@ fn serve(mut channel: Channel, state_dir: PathBuf) -> io::Result<()> {
             Some((serial, Request::Release)) => break Some(serial),
             Some((serial, request)) => {
                 if queue.try_send((serial, request)).is_err() {
-                    let _ = channel.answer(serial, Err(wire::unanswered()));
+                    let _ = channel.answer(serial, Err(FirmwareError::unanswered()));
                 }
             }
         }
@@ -217,7 +217,7 @@ fn hold(state_dir: &Path, lease: &Lease) -> Result<(Held, Reply)> {
         reply.restored.extend(restored);
         let board = custody.begin();
         if board.is_shared && !lease.allow_shared {
-            return Err(crate::firmware::shared_board(&board.id));
+            return Err(FirmwareError::shared_board(&board.id));
         }
         reply.boards.push(board.clone());
         reply.standings.push(custody.standing());

@@ -9,7 +9,7 @@ use wattgate_host::wait;
 
 use crate::custody::Custody;
 use crate::error::{FirmwareError, Result};
-use crate::{Outcome, Restored, journal, wire};
+use crate::{Outcome, Restored, journal};
 
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 const KEEP_TRYING: Duration = Duration::from_secs(2);
@@ -65,7 +65,8 @@ impl Restoring {
         let report = |(id, progress): &(String, Arc<Mutex<Progress>>)| {
             let progress = progress.lock();
             let hangs = !progress.is_done && progress.report.is_empty();
-            let silence = wire::unanswered().reworded(|why| format!("cannot restore {id}: {why}"));
+            let silence =
+                FirmwareError::unanswered().reworded(|why| format!("cannot restore {id}: {why}"));
             if hangs { vec![unrestored(id, &silence)] } else { progress.report.clone() }
         };
         self.0.iter().flat_map(report).collect()

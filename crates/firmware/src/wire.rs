@@ -117,7 +117,7 @@ impl Channel {
             match self.receive(deadline)? {
                 Some((serial, reply)) if serial == self.serial || serial == 0 => return Ok(reply),
                 Some(_late) => {}
-                None => return Ok(Err(unanswered())),
+                None => return Ok(Err(FirmwareError::unanswered())),
             }
         }
     }
@@ -142,8 +142,4 @@ impl Channel {
     pub fn answer(&self, serial: u64, reply: Result<Reply>) -> io::Result<()> {
         send(&self.socket, serial, reply)
     }
-}
-
-pub(crate) fn unanswered() -> FirmwareError {
-    FirmwareError::Failed("the driver does not answer; see whether its own tool hangs too".into())
 }

@@ -3,7 +3,7 @@
 mod allocate;
 mod planner;
 #[cfg(test)]
-mod replicas;
+mod simulated;
 mod writer;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -20,7 +20,7 @@ use wattgate_live::{Alarm, Companion, Turn};
 use wattgate_record::EventKind;
 
 use crate::error::{FirmwareError, Result};
-use crate::{Board, Firmware, Restored, Setting, Standing, restore, wire};
+use crate::{Board, Firmware, Restored, Setting, Standing, restore};
 use writer::Writer;
 
 /// A paced device shows its true demand only between pauses, so its highest recent draw counts.
@@ -113,7 +113,7 @@ impl Steering {
         let thread = std::thread::Builder::new()
             .name("caps".into())
             .spawn(move || writer.run())
-            .map_err(|cause| FirmwareError::Failed(format!("cannot start a thread: {cause}")))?;
+            .map_err(FirmwareError::no_thread)?;
         let (thread, pid) = (Mutex::new(Some(thread)), std::process::id());
         Ok(Self(Arc::new(Running { boards, shared, thread, filed_phases, pid })))
     }
@@ -157,7 +157,8 @@ impl Running {
         wait::until(FINISH_DEADLINE, || thread.is_finished());
         let outcome = thread.is_finished().then(|| thread.join().ok()).flatten();
         outcome.unwrap_or_else(|| {
-            restore::verdict(&[restore::unrestored("", &wire::unanswered())]).map(|()| Vec::new())
+            restore::verdict(&[restore::unrestored("", &FirmwareError::unanswered())])
+                .map(|()| Vec::new())
         })
     }
 }

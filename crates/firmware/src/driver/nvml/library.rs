@@ -40,7 +40,9 @@ impl From<Code> for FirmwareError {
                 (Self::Failed, "the GPU is lost or needs a reset; an operator must see to it")
             }
             17 => (Self::NoPermission, "the GPU is blocked; give it to this job or container"),
-            18 => (Self::Failed, "driver and library versions differ; reload the driver"),
+            18 => {
+                (Self::Failed, "driver and library versions mismatch; reboot, or reload the driver")
+            }
             _ => (Self::Failed, "see nvmlReturn_t in NVIDIA's documentation"),
         };
         kind(format!("NVML error {code}: {meaning}"))
