@@ -140,4 +140,8 @@ impl Standing {
     pub fn budget(&self) -> Budget {
         Budget { watts: self.watts, window_s: self.window_s }
     }
+
+    pub fn scoped_budget(&self) -> crate::ScopedBudget {
+        crate::ScopedBudget { scope: self.scope, budget: self.budget() }
+    }
 }

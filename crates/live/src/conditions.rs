@@ -1,20 +1,16 @@
 //! The conditions that raise alarms, each with what an operator needs to know.
 
 use wattgate_control::units::format_duration;
-use wattgate_control::{Authority, Config, Device, GoalStanding, ScopedBudget, Standing, State};
+use wattgate_control::{Authority, Config, Device, GoalStanding, Standing, State};
 
 use crate::gauges::Gauges;
-use crate::{Alarm, PacingState};
+use crate::{Alarm, PacingState, Status};
 
 /// A counter needs about this long to prove itself, and until then readings stand in for it.
 const SETTLING_S: f64 = 3.0;
 
 fn alarm(name: &'static str, message: String) -> Option<Alarm> {
     Some(Alarm { name, message })
-}
-
-pub(crate) fn budget_of(standing: &Standing) -> ScopedBudget {
-    ScopedBudget { scope: standing.scope, budget: standing.budget() }
 }
 
 pub(crate) fn stale(now_s: f64, devices: &[Device], gauges: &Gauges) -> Option<Alarm> {
@@ -89,28 +85,31 @@ pub(crate) fn slow_readings(now_s: f64, window_s: f64, gauges: &Gauges) -> Optio
     alarm("slow_readings", message)
 }
 
-pub(crate) fn control(state: State, standings: &[Standing], config: &Config) -> Option<Alarm> {
+pub(crate) fn control(status: &Status, config: &Config) -> Option<Alarm> {
+    let (state, standings) = (status.state, &status.budgets);
     let excess = |standing: &&Standing| standing.mean_w.unwrap_or(0.0) / standing.watts;
     let shadow = if config.shadow { " (shadow mode: nothing is held back)" } else { "" };
     let message = match state {
         State::Unattainable => {
-            let worst = standings.iter().max_by(|a, b| excess(a).total_cmp(&excess(b)));
-            let budget = budget_of(worst?);
+            let worst = standings.iter().max_by(|a, b| excess(a).total_cmp(&excess(b)))?;
+            let (budget, provenance) = (worst.scoped_budget(), status.provenance_of(worst));
             // The state outlasts the load, and this message is repeated at exit.
-            let draw = worst.and_then(|it| it.mean_w.filter(|mean_w| *mean_w > it.watts));
+            let draw = worst.mean_w.filter(|mean_w| *mean_w > worst.watts);
             format!(
                 "BUDGET UNATTAINABLE: even the lowest setting draws more than {budget}{}. Still serving, with each lever that moves power at its floor; raise the budget or lower the floor{shadow}",
-                draw.map(|watts| format!(" (seen at {watts:.1} W)")).unwrap_or_default()
+                draw.map(|watts| format!(" (seen at {watts:.1} W, {provenance})"))
+                    .unwrap_or_default()
             )
         }
         State::NotHolding => {
             let broken = standings.iter().find(|standing| !standing.holding)?;
             format!(
-                "{} is not held: over it for {:.1}% of recent busy time ({:.1}% allowed), peak {:.1} W, longest episode {:.1} s{shadow}",
-                budget_of(broken),
+                "{} is not held: over it for {:.1}% of recent busy time ({:.1}% allowed), peak {:.1} W ({}), longest episode {:.1} s{shadow}",
+                broken.scoped_budget(),
                 100.0 * broken.recent_violation_share,
                 100.0 * config.max_violations,
                 broken.peak_w,
+                status.provenance_of(broken),
                 broken.longest_episode_s
             )
         }

@@ -94,6 +94,11 @@ impl Status {
         }
     }
 
+    pub(crate) fn provenance_of(&self, standing: &Standing) -> Provenance {
+        let meter = self.other_meters.iter().find(|meter| Some(meter.scope) == standing.scope);
+        meter.map_or(self.provenance, |meter| meter.provenance)
+    }
+
     pub fn has_alarm(&self, name: &str) -> bool {
         self.alarms.iter().any(|alarm| alarm.name == name)
     }

@@ -65,7 +65,7 @@ impl fmt::Display for Summary {
         for standing in &self.budgets {
             let meter = self.other_meters.iter().find(|meter| Some(meter.scope) == standing.scope);
             let provenance = meter.map_or(*provenance, |meter| meter.provenance);
-            write!(f, "budget {}: ", conditions::budget_of(standing))?;
+            write!(f, "budget {}: ", standing.scoped_budget())?;
             if standing.mean_w.is_none() && standing.peak_w <= 0.0 {
                 writeln!(f, "no whole window was seen")?;
                 continue;

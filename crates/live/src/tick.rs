@@ -209,7 +209,7 @@ impl Ticker {
             if steering.has_failed() {
                 conditions::controller_failed()
             } else {
-                conditions::control(self.status.state, &self.status.budgets, &steering.config)
+                conditions::control(&self.status, &steering.config)
             },
             conditions::pacing(&self.monitor.pacing()),
             self.monitor.link().stuck().and_then(conditions::resume_failed),

@@ -3,7 +3,6 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use wattgate_control::ScopedBudget;
 use wattgate_live::{Monitor, Status, Summary};
 
 use crate::console;
@@ -87,7 +86,7 @@ fn line(status: &Status) -> String {
     }));
     match status.budgets.first() {
         Some(first) => {
-            let budget = ScopedBudget { scope: first.scope, budget: first.budget() };
+            let budget = first.scoped_budget();
             let shadow = if status.shadow { " (shadow)" } else { "" };
             parts.push(format!("{budget} {}{shadow}", status.state.name()));
         }

@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use wattgate_control::{Budget, ScopedBudget};
+use wattgate_control::{Budget, ScopedBudget, Standing};
 use wattgate_live::{Status, Steer, SteerError};
 
 use super::dashboard::{OWN_BUDGETS, granted_place};
@@ -138,7 +138,7 @@ impl Wish {
 fn candidates(status: &Status, place: Option<usize>) -> Vec<ScopedBudget> {
     let own = granted_place(status).filter(|granted| *granted > 0 && place.is_none());
     let budgets = status.budgets.iter().take(own.unwrap_or(usize::MAX));
-    budgets.map(|it| ScopedBudget { scope: it.scope, budget: it.budget() }).collect()
+    budgets.map(Standing::scoped_budget).collect()
 }
 
 /// The budget that `text` replaces is the one at `place`, or else the only one of its scope, or

@@ -95,6 +95,8 @@ fn add_totals(metrics: &mut Metrics, shown: &Shown) {
     metrics.gauges("state", "1 for the controller's state", states);
     let alarms = status.alarms.iter().map(|alarm| (label("name", alarm.name), 1.0));
     metrics.gauges("alarm", "1 for each alarm that is on", alarms);
+    let limit = (status.limit < u32::MAX).then(|| status.limit.into());
+    metrics.gauges("limit_sequences", "The concurrency limit; absent without one", plain(limit));
 
     for (name, help, value) in [
         ("uptime_seconds", "Time since the start", status.uptime_s),
@@ -103,7 +105,6 @@ fn add_totals(metrics: &mut Metrics, shown: &Shown) {
         ("queued_requests", "Requests waiting", traffic.queued_requests as f64),
         ("queued_bytes", "Request bodies arriving or waiting", traffic.queued_bytes as f64),
         ("connections", "Open client connections", traffic.connections as f64),
-        ("limit_sequences", "The concurrency limit", status.limit.into()),
         ("duty_ratio", "Share of the time for which the workload may run", status.duty),
         ("shadow", "1 if the limit and the duty are not applied", status.shadow.into()),
         ("pinned", "1 while an operator has pinned the safe limit", status.pinned.into()),
