@@ -151,6 +151,7 @@ fn an_unattainable_budget_raises_an_alarm_and_the_workload_still_runs() {
     let monitor = session.monitor();
     wait_until(|| alarm(&monitor, "unattainable").is_some());
     assert!(mean_w(&machine, &monitor, 1.0) > PAUSED_W + 10.0);
+    assert!(alarm(&monitor, "unattainable").unwrap().contains(" W, simulated)"));
     assert!(session.stop().to_string().contains("UNATTAINABLE"));
 }
 
