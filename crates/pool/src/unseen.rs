@@ -37,9 +37,11 @@ impl Unseen {
         elapsed_s: f64,
     ) {
         let members = || view.members.iter().map(|entry| &entry.report.needs).zip(live);
-        let mut read_w: BTreeMap<&String, Option<f64>> = BTreeMap::new();
+        let mut read_w: BTreeMap<String, Option<f64>> = BTreeMap::new();
         for (meter, unit) in members().filter_map(|(needs, at)| Some((needs.meter.as_ref()?, at))) {
-            let highest_w = read_w.entry(&meter.unit).or_default();
+            // A member that started while etcd was away names the unit as its user wrote it.
+            let Ok(path) = view.spec.unit(&meter.unit) else { continue };
+            let highest_w = read_w.entry(path).or_default();
             *highest_w = highest_w.iter().copied().chain(unit.and(meter.power_w)).reduce(f64::max);
         }
         self.by_unit_w.retain(|unit, _| read_w.contains_key(unit));

@@ -156,6 +156,17 @@ fn a_meter_that_shows_more_than_the_members_takes_that_from_them() {
 }
 
 #[test]
+fn a_meter_counts_however_its_unit_is_written() {
+    let mut pool = pool_of(&[HUNGRY_W, HUNGRY_W]);
+    for _ in 0..160 {
+        let power_w = Some(pool.draw_w() + 200.0);
+        pool.members[0].meter = Some(Meter { unit: "/pool/".into(), power_w });
+        pool.step();
+    }
+    assert!(pool.draw_w() <= 810.0, "{}", pool.draw_w());
+}
+
+#[test]
 fn a_rise_that_a_slow_meter_has_yet_to_show_frees_no_watts() {
     let mut pool = pool_of(&[100.0, 100.0]);
     let mut rack_w = vec![400.0; 6];
