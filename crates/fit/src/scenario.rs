@@ -154,7 +154,8 @@ impl Draft {
         let sequence = if holds_prefill { (true, WITH_PREFILL) } else { narrow };
         let is_blurred = pauses_blur_power(evidence, fitted);
         let unless_blurred = |doubt| if is_blurred { (true, BLURRED) } else { doubt };
-        let power = |watts: f64| (watts.clamp(1.001 * idle_w, 1e5), idle_w);
+        // Not `clamp`: a whole rack can idle above the upper bound, and is refused later.
+        let power = |watts: f64| (watts.min(1e5).max(1.001 * idle_w), idle_w);
         self.fitted("step_s", (model.step_s.clamp(1e-4, 10.0), 0.0), errors[0], narrow);
         self.fitted("step_w", power(model.step_w), errors[3], unless_blurred(narrow));
         self.fitted("sequence_s", (model.sequence_s.min(10.0), 0.0), errors[1], sequence);

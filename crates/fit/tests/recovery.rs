@@ -214,3 +214,10 @@ fn a_record_with_nothing_to_fit_is_refused_with_the_reason() {
     assert!(refusal(30.0, |row| row.power_w = None).contains("no power"));
     assert!(refusal(30.0, |row| row.tokens = Some(0)).contains("no tokens"));
 }
+
+#[test]
+fn a_meter_over_far_more_than_a_gpu_is_refused() {
+    let whole_row = |row: &mut DecisionRow| row.power_w = row.power_w.map(|watts| 1e4 * watts);
+    let refusal = try_fit(&built_in("chat-8b"), ("auto", false), 30.0, whole_row).unwrap_err();
+    assert!(refusal.contains("gpu.idle_w"), "{refusal}");
+}
