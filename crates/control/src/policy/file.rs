@@ -119,7 +119,7 @@ fn network(
     for index in 0..count.div_ceil(2) {
         let (shape, weights) = read(format!("{name}.{index}.weight"))?;
         let (_, biases) = read(format!("{name}.{index}.bias"))?;
-        if shape != [biases.len(), inputs] {
+        if biases.is_empty() || shape != [biases.len(), inputs] {
             return Err(damaged(format!("{name}.{index} has the wrong shape")));
         }
         let outputs = biases.len();
@@ -164,5 +164,13 @@ mod tests {
         assert!(refusal(&weights).contains("finite"));
         weights.levers.layers.remove(0);
         assert!(refusal(&weights).contains("shape"));
+    }
+
+    #[test]
+    fn a_layer_without_outputs_is_refused() {
+        let layer = |inputs, outputs| Layer { inputs, weights: vec![], biases: vec![0.0; outputs] };
+        let layers = vec![layer(FEATURES, 0), layer(0, CHOICES.iter().sum())];
+        let file = Weights { levers: Network { layers }, sampling: None }.save("").unwrap();
+        assert!(matches!(Weights::load(&file), Err(PolicyFileError::Damaged(_))));
     }
 }
