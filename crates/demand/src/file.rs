@@ -123,7 +123,7 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<Schedule, String> {
         Some(Value::Integer(FORMAT)) => {}
         Some(Value::Integer(newer)) if *newer > FORMAT => {
             return Err(format!(
-                "it has format {newer}, and this wattgate reads {FORMAT}; upgrade"
+                "it has schedule format {newer}, and this wattgate reads format {FORMAT}; upgrade wattgate"
             ));
         }
         _ => {

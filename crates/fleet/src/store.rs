@@ -103,7 +103,7 @@ impl Store {
         let Versioned { format } = stored.read()?;
         if format > FORMAT {
             return Err(FleetError::Setup(format!(
-                "the pool `{pool}` is of format {format}, and this wattgate knows only up to {FORMAT}; upgrade it"
+                "the pool `{pool}` has format {format}, and this wattgate reads format {FORMAT}; upgrade wattgate"
             )));
         }
         let settings: Settings = stored.read()?;

@@ -17,6 +17,6 @@ pub enum RecordError {
     NotARecord(PathBuf),
     #[error("{} is damaged: {cause}", path.display())]
     Manifest { path: PathBuf, cause: String },
-    #[error("{} has record format {found} and this wattgate reads up to {FORMAT_VERSION}; use a newer wattgate", path.display())]
+    #[error("{} has record format {found}, and this wattgate reads format {FORMAT_VERSION}; upgrade wattgate", path.display())]
     TooNew { path: PathBuf, found: u64 },
 }
