@@ -83,12 +83,16 @@ pub fn parse_temperature(text: &str) -> Result<f64, QuantityError> {
         .ok_or_else(|| QuantityError::new(text, "a temperature in Celsius, such as 80C"))
 }
 
+/// What follows the slash of a rate, such as `min` or `10s`, in seconds.
+pub fn parse_per(text: &str) -> Option<f64> {
+    parse_duration(text).or_else(|_| parse_duration(&format!("1{text}"))).ok()
+}
+
 /// A ramp rate such as `100W/s` or `10MW/min`, in watts per second.
 pub fn parse_ramp(text: &str) -> Result<f64, QuantityError> {
     let rate = || {
         let (power, per) = text.split_once('/')?;
-        let seconds = parse_duration(per).or_else(|_| parse_duration(&format!("1{per}"))).ok()?;
-        Some(parse_power(power).ok()? / seconds)
+        Some(parse_power(power).ok()? / parse_per(per)?)
     };
     rate().ok_or_else(|| QuantityError::new(text, "a power per time, such as 100W/s or 10MW/min"))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use wattgate_control::units::{format_power, parse_duration, parse_power, parse_share};
+use wattgate_control::units::{format_power, parse_per, parse_power, parse_share};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,8 +61,7 @@ impl FromStr for Slope {
     fn from_str(text: &str) -> Result<Self, String> {
         let read = || {
             let (level, per) = text.split_once('/')?;
-            let span_s =
-                parse_duration(per).or_else(|_| parse_duration(&format!("1{per}"))).ok()?;
+            let span_s = parse_per(per)?;
             Some(Self(match level.parse().ok()? {
                 Level::Watts(watts) => Level::Watts(watts / span_s),
                 Level::Share(share) => Level::Share(share / span_s),

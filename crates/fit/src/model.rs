@@ -1,5 +1,7 @@
 //! The simulator's engine with its steps smoothed away, so that a fit can follow its slopes.
 
+use wattgate_sim::capped_speed;
+
 use crate::evidence::{Outcome, Stretch, Tick};
 
 const CHUNK_TOKENS: f64 = 2048.0;
@@ -105,7 +107,6 @@ impl Model {
         if wanted_w <= self.limit_w {
             return 1.0;
         }
-        let share = (self.limit_w - self.idle_w) / (wanted_w - self.idle_w);
-        share.powf(0.3).min(1.5 * share)
+        capped_speed((self.limit_w - self.idle_w) / (wanted_w - self.idle_w))
     }
 }

@@ -59,20 +59,17 @@ impl Draft {
 
     /// `doubt` says why the evidence does not pin the number down, if it does not.
     fn number(&mut self, key: &str, value: f64, error: Option<f64>, doubt: Option<&str>) {
-        let value = rounded(value);
-        self.text += &format!(
-            "{key} = {value}{}\n",
-            if doubt.is_some() { " # not pinned down" } else { "" }
-        );
-        self.note(&format!("{}.{key}", self.table), Some(value), error, doubt);
+        self.line(key, rounded(value), error, doubt);
     }
 
     fn count(&mut self, key: &str, value: u32, doubt: Option<&str>) {
-        self.text += &format!(
-            "{key} = {value}{}\n",
-            if doubt.is_some() { " # not pinned down" } else { "" }
-        );
-        self.note(&format!("{}.{key}", self.table), Some(value.into()), None, doubt);
+        self.line(key, value.into(), None, doubt);
+    }
+
+    fn line(&mut self, key: &str, value: f64, error: Option<f64>, doubt: Option<&str>) {
+        let mark = if doubt.is_some() { " # not pinned down" } else { "" };
+        self.text += &format!("{key} = {value}{mark}\n");
+        self.note(&format!("{}.{key}", self.table), Some(value), error, doubt);
     }
 
     fn note(

@@ -1,7 +1,7 @@
 //! A scenario to learn from, and what its tokens are worth.
 
 use wattgate_control::{Budget, Goals, Objective};
-use wattgate_sim::{Scenario, Server, Setup, SetupError, uncontrolled};
+use wattgate_sim::{Scenario, Server, Setup, SetupError, Simulation, uncontrolled};
 
 const LONGEST_EPISODE_S: f64 = 150.0;
 /// A violation costs 1, and this much more for each share of the budget by which it passes.
@@ -60,6 +60,13 @@ impl Lesson {
         let mut setup = Setup::new(&self.scenario, seed);
         setup.config.goals = self.goals;
         setup
+    }
+
+    /// By admission alone where the window is too short to pace.
+    pub(crate) fn simulation(&self, setup: &Setup) -> Option<Simulation> {
+        Simulation::new(&self.scenario, setup)
+            .or_else(|_| Simulation::new(&self.scenario, &Setup { pace: false, ..setup.clone() }))
+            .ok()
     }
 
     /// Throughput and efficiency between two moments, as shares of the uncontrolled ones.

@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use wattgate_control::Controller;
 use wattgate_control::policy::ppo::{CHOICES, DECISION_S, Dials};
 use wattgate_control::policy::{Observation, auto};
-use wattgate_sim::{Setup, Simulation};
+use wattgate_sim::Simulation;
 
 use crate::lesson::{Totals, cost, reward};
 use crate::{Environment, Lesson, Step};
@@ -32,9 +32,7 @@ impl<'a> LeverTask<'a> {
         let lesson = lessons.choose(&mut rng)?;
         let mut setup = lesson.setup(rng.random());
         (setup.pace, setup.config.guarded) = rng.random();
-        let mut simulation = Simulation::new(&lesson.scenario, &setup)
-            .or_else(|_| Simulation::new(&lesson.scenario, &Setup { pace: false, ..setup.clone() }))
-            .ok()?;
+        let mut simulation = lesson.simulation(&setup)?;
         // The trainer proposes in its place, so this policy is never asked.
         let mut controller = Controller::new(setup.config, auto()).ok()?;
         let (now_s, input) = simulation.tick();

@@ -33,9 +33,7 @@ impl<'a> SamplingTask<'a> {
         let lesson = *lessons.choose(&mut rng)?;
         let mut setup = Setup { pace: true, marks_phases: true, ..lesson.setup(rng.random()) };
         setup.config.sampling = lesson.scenario.traffic.sampling.bounds();
-        let simulation = Simulation::new(&lesson.scenario, &setup)
-            .or_else(|_| Simulation::new(&lesson.scenario, &Setup { pace: false, ..setup.clone() }))
-            .ok()?;
+        let simulation = lesson.simulation(&setup)?;
         let controller = Controller::new(setup.config, auto()).ok()?;
         let mut task = Self {
             lessons,

@@ -25,7 +25,7 @@ pub(crate) struct Gpus {
 
 /// The share of its speed that work keeps when held to `share` of its power above idle. Lowering
 /// the voltage is cheap at first and steep at the end, as in the Zeus power-limit sweeps.
-fn capped_speed(share: f64) -> f64 {
+pub fn capped_speed(share: f64) -> f64 {
     share.powf(0.3).min(1.5 * share)
 }
 

@@ -27,6 +27,7 @@ mod vitals;
 
 pub use baseline::{at_fixed_limit, best_fixed_cap, best_fixed_limit, uncontrolled};
 pub use family::{TrafficKind, random_scenario, random_training};
+pub use gpu::capped_speed;
 pub use metered::metered;
 pub use oracle::oracle;
 pub use scenario::Scenario;
