@@ -1,16 +1,13 @@
 //! The schedule file, as people write it.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use toml::Value;
-use wattgate_control::units::{parse_duration, parse_power};
+use wattgate_control::units::parse_power;
 use wattgate_logs::rates::parse_flat;
 use wattgate_meters::http::Url;
 
@@ -22,6 +19,7 @@ use crate::ramp::Ramps;
 use crate::schedule::{Schedule, zone_named};
 use crate::series::{RateStep, Series, Source};
 use crate::span::{Cause, seconds};
+use crate::written::{Seconds, Several, Written};
 
 const FORMAT: i64 = 1;
 const RAMP_IN: Slope = Slope(Level::Share(0.05));
@@ -321,54 +319,5 @@ impl ServerEntry {
             levels,
             alerts: self.alerts.into_iter().map(alert).collect(),
         })
-    }
-}
-
-/// A duration that may be zero.
-struct Seconds(f64);
-
-impl FromStr for Seconds {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim() {
-            "0" | "0s" => Ok(Self(0.0)),
-            text => parse_duration(text).map(Self).map_err(|error| error.to_string()),
-        }
-    }
-}
-
-/// A value in quotes, or a date, time or number without them.
-struct Written<T>(T);
-
-/// One [`Written`] value, or a list of them.
-struct Several<T>(Vec<T>);
-
-fn read<T: FromStr<Err: Display>, E: Error>(value: &Value) -> Result<T, E> {
-    let text = match value {
-        Value::String(text) => text.clone(),
-        Value::Datetime(time) => time.to_string(),
-        Value::Integer(number) => number.to_string(),
-        Value::Float(number) => number.to_string(),
-        other => return Err(E::custom(format!("expected text, not this {}", other.type_str()))),
-    };
-    text.parse().map_err(E::custom)
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Written<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        read(&Value::deserialize(deserializer)?).map(Self)
-    }
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Several<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::Array(list) if list.is_empty() => {
-                Err(D::Error::custom("the list is empty; fill it or leave the key out"))
-            }
-            Value::Array(list) => list.iter().map(read).collect::<Result<_, _>>().map(Self),
-            one => Ok(Self(vec![read(&one)?])),
-        }
     }
 }

@@ -28,6 +28,7 @@ mod schedule;
 mod series;
 mod span;
 mod tally;
+mod written;
 
 pub use chronicle::Chronicle;
 pub use follower::{Follower, Progress, Step, Window};

@@ -42,6 +42,7 @@ fn a_file_needs_a_known_format_however_it_was_saved() {
         Schedule::load(&file).map_err(|error| error.to_string())
     };
     assert_eq!(load("\u{feff}format = 1\r\nlead = '0s'\r\n").unwrap(), parse("lead = 0").unwrap());
+    assert_eq!(parse("lead = '0min'").unwrap(), parse("lead = 0").unwrap());
     assert!(load("format = 2\nnew = 1").unwrap_err().contains("upgrade"));
     assert!(load("").unwrap_err().contains("format = 1"));
 }
