@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Scope;
 use crate::units::{QuantityError, format_duration, format_power, parse_duration, parse_power};
 
 /// The trailing mean of total power over `window_s` must stay at or under `watts`.
@@ -41,6 +42,33 @@ impl FromStr for Budget {
 impl fmt::Display for Budget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", format_power(self.watts), format_duration(self.window_s))
+    }
+}
+
+/// `[SCOPE:]POWER[@WINDOW]`, such as `node:6kW@30s`. Without a scope it covers the main total.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ScopedBudget {
+    pub scope: Option<Scope>,
+    pub budget: Budget,
+}
+
+impl FromStr for ScopedBudget {
+    type Err = QuantityError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text.split_once(':') {
+            Some((scope, budget)) => Self { scope: Some(scope.parse()?), budget: budget.parse()? },
+            None => Self { scope: None, budget: text.parse()? },
+        })
+    }
+}
+
+impl fmt::Display for ScopedBudget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.scope {
+            Some(scope) => write!(f, "{scope}:{}", self.budget),
+            None => write!(f, "{}", self.budget),
+        }
     }
 }
 

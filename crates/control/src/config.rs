@@ -3,14 +3,14 @@
 use thiserror::Error;
 
 use crate::units::format_duration;
-use crate::{Budget, Goals, SamplingBounds};
+use crate::{Budget, Goals, SamplingBounds, Scope};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     /// All must hold.
     pub budgets: Vec<Budget>,
     /// The scope that the budget at each place names, if any. The live loop acts on it.
-    pub budget_scopes: Vec<Option<crate::Scope>>,
+    pub budget_scopes: Vec<Option<Scope>>,
     /// The allowed violation share.
     pub max_violations: f64,
     /// How fast the one-second mean of power may rise.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::guard::Command;
 use crate::meter::PowerSpan;
 use crate::pacing::Pacing;
-use crate::{Allowance, Budget, CapRange, Load, Sampling, Signals};
+use crate::{Allowance, Budget, CapRange, Load, Sampling, Scope, Signals};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Input {
@@ -121,7 +121,7 @@ impl State {
 pub struct Standing {
     /// Set where the budget is on another scope than the main total, whose own meter judges it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub scope: Option<crate::Scope>,
+    pub scope: Option<Scope>,
     pub watts: f64,
     pub window_s: f64,
     /// The trailing mean now, once a whole window has been seen.

@@ -2,20 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Provenance;
-
-/// What a reading covers. Readings of different scopes overlap, so they are never added.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Scope {
-    Process,
-    Package,
-    Board,
-    /// A superchip: its GPU and CPU together.
-    Module,
-    Node,
-    Rack,
-}
+use crate::{Provenance, Scope};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Device {

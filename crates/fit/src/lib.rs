@@ -25,6 +25,7 @@ mod model;
 mod record;
 mod result;
 mod scenario;
+mod step;
 mod sweep;
 mod traffic;
 

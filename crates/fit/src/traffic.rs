@@ -2,7 +2,7 @@
 
 use wattgate_stats::{mean, quantile};
 
-use crate::record::{EMPTY_S, Step, mean_w, span_s};
+use crate::step::{EMPTY_S, Step, mean_w, span_s};
 
 /// A record holds only the sum of the output lengths. Published chat traces spread about this much.
 const USUAL_SPREAD: f64 = 0.7;

@@ -1,3 +1,5 @@
+//! What can go wrong with a pool or its etcd.
+
 use thiserror::Error;
 use wattgate_meters::http::HttpError;
 use wattgate_pool::SpecError;

@@ -38,14 +38,13 @@ impl Stewardship {
         let notes: Notes = outcome.read(&keys.notes).ok().flatten().unwrap_or_default();
         let mut steward = Steward::default();
         steward.unseen = notes.unseen.clone();
-        let (noted_s, follower, compaction_problem) = (f64::NEG_INFINITY, None, None);
         let taken = Self {
             holder,
             steward,
             notes,
-            noted_s,
-            follower,
-            compaction_problem,
+            noted_s: f64::NEG_INFINITY,
+            follower: None,
+            compaction_problem: None,
             overbooking: None,
         };
         Ok(outcome.succeeded.then_some(taken))

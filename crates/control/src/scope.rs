@@ -1,10 +1,24 @@
-//! Scopes by name, and budgets that name one.
+//! What a reading or a budget covers.
 
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::units::QuantityError;
-use crate::{Budget, Scope};
+
+/// Readings of different scopes overlap, so they are never added.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Process,
+    Package,
+    Board,
+    /// A superchip: its GPU and CPU together.
+    Module,
+    Node,
+    Rack,
+}
 
 impl Scope {
     pub fn name(self) -> &'static str {
@@ -33,32 +47,5 @@ impl FromStr for Scope {
         all.into_iter().find(|scope| scope.name() == text).ok_or_else(|| {
             QuantityError::new(text, "a scope: board, module, node, rack, package or process")
         })
-    }
-}
-
-/// `[SCOPE:]POWER[@WINDOW]`, such as `node:6kW@30s`. Without a scope it covers the main total.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct ScopedBudget {
-    pub scope: Option<Scope>,
-    pub budget: Budget,
-}
-
-impl FromStr for ScopedBudget {
-    type Err = QuantityError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(match text.split_once(':') {
-            Some((scope, budget)) => Self { scope: Some(scope.parse()?), budget: budget.parse()? },
-            None => Self { scope: None, budget: text.parse()? },
-        })
-    }
-}
-
-impl fmt::Display for ScopedBudget {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.scope {
-            Some(scope) => write!(f, "{scope}:{}", self.budget),
-            None => write!(f, "{}", self.budget),
-        }
     }
 }
