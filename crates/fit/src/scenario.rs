@@ -59,20 +59,17 @@ impl Draft {
 
     /// `doubt` says why the evidence does not pin the number down, if it does not.
     fn number(&mut self, key: &str, value: f64, error: Option<f64>, doubt: Option<&str>) {
-        let value = rounded(value);
-        self.text += &format!(
-            "{key} = {value}{}\n",
-            if doubt.is_some() { " # not pinned down" } else { "" }
-        );
-        self.note(&format!("{}.{key}", self.table), Some(value), error, doubt);
+        self.line(key, rounded(value), error, doubt);
     }
 
     fn count(&mut self, key: &str, value: u32, doubt: Option<&str>) {
-        self.text += &format!(
-            "{key} = {value}{}\n",
-            if doubt.is_some() { " # not pinned down" } else { "" }
-        );
-        self.note(&format!("{}.{key}", self.table), Some(value.into()), None, doubt);
+        self.line(key, value.into(), None, doubt);
+    }
+
+    fn line(&mut self, key: &str, value: f64, error: Option<f64>, doubt: Option<&str>) {
+        let mark = if doubt.is_some() { " # not pinned down" } else { "" };
+        self.text += &format!("{key} = {value}{mark}\n");
+        self.note(&format!("{}.{key}", self.table), Some(value), error, doubt);
     }
 
     fn note(
@@ -154,7 +151,8 @@ impl Draft {
         let sequence = if holds_prefill { (true, WITH_PREFILL) } else { narrow };
         let is_blurred = pauses_blur_power(evidence, fitted);
         let unless_blurred = |doubt| if is_blurred { (true, BLURRED) } else { doubt };
-        let power = |watts: f64| (watts.clamp(1.001 * idle_w, 1e5), idle_w);
+        // Not `clamp`: a whole rack can idle above the upper bound, and is refused later.
+        let power = |watts: f64| (watts.min(1e5).max(1.001 * idle_w), idle_w);
         self.fitted("step_s", (model.step_s.clamp(1e-4, 10.0), 0.0), errors[0], narrow);
         self.fitted("step_w", power(model.step_w), errors[3], unless_blurred(narrow));
         self.fitted("sequence_s", (model.sequence_s.min(10.0), 0.0), errors[1], sequence);
