@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::Deserialize;
 use thiserror::Error;
-use wattgate_control::units::{format_duration, format_power, parse_duration, parse_power};
+use wattgate_control::units::{
+    format_duration, format_power, parse_duration, parse_per, parse_power,
+};
 
 const FORMAT: u32 = 1;
 /// A cycle of more than a day is not an oscillation that a trace could show.
@@ -54,8 +56,7 @@ impl Rule {
     pub fn ramps(text: &str) -> Result<[Self; 2], RuleError> {
         let read = || {
             let (power, per) = text.split_once('/')?;
-            let span_s = parse_duration(per).or_else(|_| parse_duration(&format!("1{per}")));
-            parse_power(power).ok().zip(span_s.ok())
+            parse_power(power).ok().zip(parse_per(per))
         };
         let (watts, span_s) =
             read().ok_or_else(|| not(text, "a power per time, such as 10MW/min or 25MW/5s"))?;

@@ -10,6 +10,7 @@ const CAP_DELAY_S: f64 = 0.5;
 /// A cap that power passes by this share of the aim is not doing its job.
 const IGNORED: f64 = 0.08;
 const RETRY_AFTER_S: f64 = 900.0;
+const ASKED_SLACK_S: f64 = 3.0;
 
 #[derive(Debug)]
 pub(super) struct CapLever {
@@ -32,7 +33,7 @@ impl CapLever {
         Self {
             range: None,
             cap_w: config.lowest_budget_w(),
-            asked: EnergyHistory::new(config.longest_window_s() + 3.0),
+            asked: EnergyHistory::new(config.longest_window_s() + ASKED_SLACK_S),
             overshoot_w: 0.0,
             gave_up_s: None,
             aim_w: config.lowest_budget_w(),
@@ -42,6 +43,16 @@ impl CapLever {
                 .map(|budget| (budget.window_s, Boost::default()))
                 .collect(),
             thrift: (config.goals.objective == Objective::TokensPerJoule).then(Thrift::default),
+        }
+    }
+
+    /// A boost that was learned for one window says nothing of another.
+    pub(super) fn reconfigure(&mut self, config: &Config) {
+        self.asked.keep_at_least(config.longest_window_s() + ASKED_SLACK_S);
+        for ((window_s, boost), budget) in self.boosts.iter_mut().zip(&config.budgets) {
+            if *window_s != budget.window_s {
+                (*window_s, *boost) = (budget.window_s, Boost::default());
+            }
         }
     }
 
@@ -131,5 +142,22 @@ impl CapLever {
         self.aim_w = aim_w;
         let thrifty_w = self.thrift.as_ref().and_then(Thrift::cap_w).unwrap_or(f64::INFINITY);
         self.cap_w = if self.leads() { (level_w - self.overshoot_w).min(thrifty_w) } else { 0.0 };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_longer_window_is_followed_and_remembered_whole() {
+        let config = |budget: &str| Config::new(vec![budget.parse().unwrap()]);
+        let mut lever = CapLever::new(&config("500W@1s"));
+        lever.reconfigure(&config("500W@60s"));
+        for second in (0..100).map(f64::from) {
+            lever.asked.push(second, second + 1.0, 500.0);
+        }
+        assert_eq!(lever.boosts[0].0, 60.0);
+        assert_eq!(lever.asked.whole_window_w(60.0), Some(500.0));
     }
 }

@@ -85,6 +85,7 @@ impl Knowledge {
             self.ramp = config.ramp_w_per_s.map(Ramp::new);
         }
         self.config.clone_from(config);
+        self.model.keep_errors_for(config.longest_window_s());
         for (margin, budget) in self.margins.iter_mut().zip(&config.budgets) {
             margin.set_budget(*budget);
         }

@@ -87,6 +87,7 @@ impl Guard {
 
     pub(crate) fn reconfigure(&mut self, config: &Config) {
         self.known.reconfigure(config);
+        self.cap.reconfigure(config);
     }
 
     pub(crate) fn last(&self) -> Command {

@@ -129,6 +129,10 @@ impl PowerModel {
         &self.candidates[self.best]
     }
 
+    pub(crate) fn keep_errors_for(&mut self, window_s: f64) {
+        self.errors.keep_at_least(window_s);
+    }
+
     pub(crate) fn errors(&self) -> &EnergyHistory {
         &self.errors
     }
