@@ -8,6 +8,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::json;
+use wattgate_control::Priority;
 use wattgate_sim::Request;
 
 use crate::routes::{LAST_EVENTS, TOKEN, TOKEN_EVENT};
@@ -29,14 +30,15 @@ impl GateClient {
     }
 
     /// Whether the reply had every byte that the server should have sent.
-    pub(crate) async fn complete(&self, request: Request) -> bool {
+    pub(crate) async fn complete(&self, request: Request, priority: Priority) -> bool {
         let expected = TOKEN_EVENT.len() * request.output_tokens as usize + LAST_EVENTS.len();
-        self.reply_bytes(request).await == Some(expected)
+        self.reply_bytes(request, priority).await == Some(expected)
     }
 
-    async fn reply_bytes(&self, request: Request) -> Option<usize> {
+    async fn reply_bytes(&self, request: Request, priority: Priority) -> Option<usize> {
         let prompt = TOKEN.repeat(request.prompt_tokens as usize);
-        let body = json!({"model": "simulated", "prompt": prompt, "max_tokens": request.output_tokens, "stream": true});
+        let tier = if priority == Priority::Batch { "batch" } else { "priority" };
+        let body = json!({"model": "simulated", "service_tier": tier, "prompt": prompt, "max_tokens": request.output_tokens, "stream": true});
         let request = http::Request::post(&self.url).header("content-type", "application/json");
         let mut reply = self
             .client

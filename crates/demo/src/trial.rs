@@ -9,7 +9,7 @@ use thiserror::Error;
 use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use wattgate_control::policy::{self, PolicyFileError, PolicySpec};
-use wattgate_control::{ConfigError, Controller};
+use wattgate_control::{ConfigError, Controller, Priority};
 use wattgate_gate::{AdminToken, Engine, Gate, GateConfig, GateError, TokenError};
 use wattgate_host::{Journal, JournalError};
 use wattgate_live::{Control, Session, Spec, StartError, Summary};
@@ -148,7 +148,7 @@ impl Trial {
         scenario: &Scenario,
         plant: &Plant,
         gate: SocketAddr,
-        clients: &mut JoinSet<bool>,
+        clients: &mut JoinSet<(Priority, bool)>,
     ) -> (Outcome, Replies, Vec<TracePoint>, f64) {
         let Setup { config, seed, warm_up_s, .. } = &self.setup;
         let client = GateClient::new(gate);
@@ -159,12 +159,12 @@ impl Trial {
         loop {
             tokio::time::sleep(GLANCE).await;
             while let Some(answer) = clients.try_join_next() {
-                traffic.answered(1);
-                *(if answer.unwrap_or(false) {
-                    &mut replies.whole
-                } else {
-                    &mut replies.damaged
-                }) += 1;
+                let (priority, is_whole) = answer.unwrap_or((Priority::Interactive, false));
+                match priority {
+                    Priority::Interactive => traffic.answered(1),
+                    Priority::Batch => traffic.batch_answered(),
+                }
+                *(if is_whole { &mut replies.whole } else { &mut replies.damaged }) += 1;
             }
             let mut state = plant.now();
             score.sample(&state.server, state.is_busy());
@@ -180,9 +180,16 @@ impl Trial {
             if at_s >= scenario.duration_s {
                 return (score.outcome(), replies, trace, stalls.share());
             }
-            for request in traffic.due(&mut state.server) {
-                let client = client.clone();
-                clients.spawn(async move { client.complete(request).await });
+            let due = [
+                (Priority::Interactive, traffic.due(&mut state.server)),
+                (Priority::Batch, traffic.batch_due(at_s)),
+            ];
+            for (priority, requests) in due {
+                for request in requests {
+                    let client = client.clone();
+                    clients
+                        .spawn(async move { (priority, client.complete(request, priority).await) });
+                }
             }
         }
     }

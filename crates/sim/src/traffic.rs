@@ -79,12 +79,12 @@ impl Traffic {
         (0..count).filter_map(|_| self.draw_request(now_s)).collect()
     }
 
-    pub(crate) fn batch_answered(&mut self) {
+    pub fn batch_answered(&mut self) {
         self.batch_unanswered = self.batch_unanswered.saturating_sub(1);
     }
 
     /// The requests of batch priority that are due.
-    pub(crate) fn batch_due(&mut self, now_s: f64) -> Vec<Request> {
+    pub fn batch_due(&mut self, now_s: f64) -> Vec<Request> {
         let mut due = match &self.spec.arrivals {
             Arrivals::Trace { speed, batch_requests, .. } => {
                 play(batch_requests, &mut self.played[1], (now_s - START_S) * speed)

@@ -187,3 +187,12 @@ fn the_demo_compares_real_gates_and_leaves_records_and_a_report() {
     let analysed = json(dir.path(), "analyze shown/uncontrolled");
     assert!((number(&analysed, "peak_w") / number(off, "mean_w") - 1.0).abs() < 0.5, "{analysed}");
 }
+
+#[test]
+fn the_demo_sends_a_scenarios_batch_work_too() {
+    let dir = tempfile::tempdir().unwrap();
+    let demo =
+        json(dir.path(), "demo --scenario priorities-8b --budget 555W --duration 6s --out o");
+    // Its three interactive requests a second come to under 4,000 tokens in that time.
+    assert!(number(&demo["arms"][0], "tokens") > 10_000.0, "{demo}");
+}
