@@ -82,7 +82,11 @@ impl Stream {
             let watts = heard.line.watts.filter(|_| heard.at.elapsed().as_secs_f64() <= stands_s);
             Line { watts, ..heard.line.clone() }
         };
-        Ok(self.heard.iter().map(line).collect())
+        watts::devices(self.heard.iter().map(line).collect()).ok_or_else(|| {
+            SensorError::Failed(
+                "the command prints other figures beside power, such as a limit or an average; print only each device's present power".into(),
+            )
+        })
     }
 
     /// False once it has ended well.
@@ -114,5 +118,25 @@ impl Stream {
         }
         self.running = running.outcome.is_none().then_some(running);
         Ok(self.running.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wattgate_host::sensor::Choice;
+
+    use crate::Request;
+
+    #[test]
+    fn neither_a_total_nor_a_limit_is_added_to_the_devices() {
+        let open = |lines: &str| {
+            let request = format!("cmd:printf '{lines}'; sleep 100,timeout=60s");
+            request.parse::<Request>().unwrap().open(&Choice::default(), 0.1)
+        };
+        let mut set = open(r"a: 100\nb: 200\ntotal: 300\n").unwrap();
+        assert_eq!(set.sensors.len(), 1);
+        assert_eq!(set.sensors[0].read().unwrap().power_w, Some(300.0));
+        let refusal = open(r"a: 100\nlimit: 700\n").err().unwrap().to_string();
+        assert!(refusal.contains("other figures"), "{refusal}");
     }
 }

@@ -27,15 +27,20 @@ pub(super) fn of_output(text: &str, bare_unit_w: f64) -> Option<Vec<Line>> {
 
 fn plain(text: &str, bare_unit_w: f64) -> Option<Vec<Line>> {
     let texts = text.lines().map(str::trim).filter(|t| !t.is_empty() && !t.starts_with('#'));
-    let lines: Vec<Line> = texts.map(|text| line(text, bare_unit_w)).collect::<Option<_>>()?;
+    devices(texts.map(|text| line(text, bare_unit_w)).collect::<Option<_>>()?)
+}
+
+/// The lines to add up: a total alone, or else all. `None` if that might add what is not power.
+pub(super) fn devices(lines: Vec<Line>) -> Option<Vec<Line>> {
     let labels: Vec<String> =
         lines.iter().map(|line| line.label.clone().unwrap_or_default().to_lowercase()).collect();
-    if let Some(total) = labels.iter().position(|label| label.starts_with("total")) {
+    let is_reading = |label: &str| !NOT_A_READING.iter().any(|word| label.contains(word));
+    let total = labels.iter().position(|label| label.starts_with("total") && is_reading(label));
+    if let Some(total) = total {
         return Some(vec![lines[total].clone()]);
     }
     let is_odd = |(place, label): (usize, &String)| {
-        NOT_A_READING.iter().any(|word| label.contains(word))
-            || (!label.is_empty() && labels[..place].contains(label))
+        !is_reading(label) || (!label.is_empty() && labels[..place].contains(label))
     };
     (lines.len() == 1 || (lines.len() > 1 && !labels.iter().enumerate().any(is_odd)))
         .then_some(lines)
@@ -117,6 +122,7 @@ mod tests {
         {
             assert_eq!(plain(text, 1.0), None, "{text}");
         }
+        assert_eq!(plain("power 300\ntotal_energy 91000", 1.0), None);
     }
 
     #[test]
