@@ -7,7 +7,7 @@ use std::time::Instant;
 use wattgate_control::{Device, Provenance, Scope};
 use wattgate_host::sensor::{Cadence, Sample, Sensor, SensorError, SensorSet};
 use wattgate_logs::ReadOptions;
-use wattgate_record::Record;
+use wattgate_record::{Record, RecordError};
 
 use crate::Request;
 use crate::feed::MOST_DEVICES;
@@ -74,6 +74,9 @@ pub(crate) fn open(request: &Request, suffix: &str) -> Result<SensorSet, SensorE
     let mut set = SensorSet::new(&format!("replay:{}", path.display()), Vec::new());
     let tracks = match Record::open(path) {
         Ok(record) => of_record(&record),
+        Err(error @ (RecordError::TooNew { .. } | RecordError::Manifest { .. })) => {
+            Err(error.to_string())
+        }
         Err(_) => of_log(path, scope, request.seconds("interval")?, &mut set.notes),
     };
     let tracks = tracks.map_err(|why| SensorError::Unusable(format!("cannot replay it: {why}")))?;
@@ -214,5 +217,15 @@ mod tests {
         }
         let found = [0.5, 1.0, 1.5, 10.0].map(|at_s| track.energy_j(at_s));
         assert_eq!(found, [Some(75.0), Some(200.0), Some(350.0), None]);
+    }
+
+    #[test]
+    fn a_record_of_a_later_format_is_refused_with_its_version() {
+        let dir = tempfile::tempdir().unwrap();
+        let manifest = r#"{"format": "wattgate-run", "format_version": 99}"#;
+        std::fs::write(dir.path().join("manifest.json"), manifest).unwrap();
+        let request: Request = format!("replay:{}", dir.path().display()).parse().unwrap();
+        let refusal = open(&request, "").err().unwrap().to_string();
+        assert!(refusal.contains("record format 99"), "{refusal}");
     }
 }
