@@ -1,7 +1,5 @@
 //! Secrets from a file or the environment.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
@@ -10,7 +8,6 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::HttpError;
 
-const LARGEST_FILE_BYTES: u64 = 64 << 10;
 const FORMS: &str =
     "write USER:PASSWORD, or a token alone, or the lines user=NAME and password=SECRET";
 
@@ -39,7 +36,7 @@ impl Credentials {
 
     /// A folder is taken as a mounted Kubernetes secret: `username` and `password`, or `token`.
     fn read(path: &Path) -> Result<Self, HttpError> {
-        let line = |name| Ok(text_of(&path.join(name))?.trim_end_matches(['\r', '\n']).to_owned());
+        let line = |name| Ok(text_of(&path.join(name))?.trim_end_matches('\n').to_owned());
         if path.join("password").is_file() {
             return Ok(Self::Basic { user: line("username")?, password: line("password")? });
         }
@@ -56,7 +53,7 @@ impl Credentials {
             user: user.trim().into(),
             password: password.into(),
         };
-        let lines = text.split(['\r', '\n']).map(str::trim_end);
+        let lines = text.lines().map(str::trim_end);
         let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
         let value = |keys: &[&str]| {
             lines.iter().filter_map(|line| line.split_once('=')).find_map(|(key, value)| {
@@ -105,18 +102,12 @@ fn unquoted(value: &str) -> &str {
 }
 
 fn text_of(file: &Path) -> Result<String, HttpError> {
-    let mut text = String::new();
-    let read = File::open(file)
-        .and_then(|opened| opened.take(LARGEST_FILE_BYTES + 1).read_to_string(&mut text));
+    let bytes = wattgate_text::read_bytes(file, wattgate_text::SETTINGS_BYTES);
     // What names no file may be a password given in its place, so it is not repeated.
     let name = if file.exists() { format!(" {}", file.display()) } else { String::new() };
-    let why = match read {
-        Ok(bytes) if bytes as u64 > LARGEST_FILE_BYTES => "it is over 64 KiB".to_owned(),
-        Ok(_) if text.contains('\0') => "it is not UTF-8 text".to_owned(),
-        Ok(_) => return Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) => error.to_string(),
-    };
-    Err(HttpError::Setup(format!("cannot read the credentials file{name}: {why}")))
+    bytes
+        .and_then(|bytes| wattgate_text::decode_exactly(&bytes))
+        .map_err(|why| HttpError::Setup(format!("cannot read the credentials file{name}: {why}")))
 }
 
 impl fmt::Debug for Credentials {
