@@ -54,6 +54,11 @@ impl Url {
         &self.origin
     }
 
+    /// Such as `host:8443`.
+    pub(crate) fn authority(&self) -> &str {
+        self.origin.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn host(&self) -> &str {
         &self.host
     }

@@ -42,7 +42,7 @@ pub(crate) fn open(request: &Request, interval_s: f64) -> Result<SensorSet, Sens
         plausible_w: if scope == Scope::Rack { 0.0..=1e7 } else { 1.0..=65_534.0 },
     };
 
-    let host = url.origin().rsplit('/').next().unwrap_or_default().to_owned();
+    let host = url.authority().to_owned();
     let request = request.clone();
     let mut set = feed.open(move || {
         let read = |source: &Source| {

@@ -62,7 +62,7 @@ pub(crate) fn open(
     }
     let target = if request.target.is_empty() { USUAL_ADDRESS } else { &request.target };
     let url = Url::parse(target).map_err(|error| request.explain(error))?;
-    let address = url.origin().rsplit('/').next().unwrap_or_default().to_owned();
+    let address = url.authority().to_owned();
     let local = local.filter(|_| url.is_loopback());
     let model = local.map_or("of unknown model", |(model, _)| model);
     let ([idle_w, peak_w], note) = figures(request, model)?;
