@@ -298,12 +298,11 @@ fn explain(analysis: &mut Analysis, trace: &Trace, options: &Options, pass: Pass
 
     let mut warnings = caveats::list(analysis, trace, options, pass.partial_peak_w);
     if let Some((energy_j, duration_s)) = analysis.energy_j.zip(analysis.duration_s) {
-        let counted = analysis.devices.iter().filter(|device| device.in_total);
         let billing = analysis.windows.iter().find(|window| window.window_s == BILLING_WINDOW_S);
         let usage = Usage {
             energy_j,
             duration_s,
-            integral_j: counted.map(|device| device.integral_j).sum(),
+            integral_j: analysis.counted().map(|device| device.integral_j).sum(),
             billing_peak_w: billing.and_then(|window| window.peak_w),
             mean_w: analysis.mean_w,
             tokens: analysis.tokens.map(|tokens| tokens as f64),

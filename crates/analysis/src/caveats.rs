@@ -93,10 +93,7 @@ pub(crate) fn doubts_nameplate(analysis: &Analysis) -> bool {
 fn over_nameplate(analysis: &Analysis) -> Option<String> {
     let ratio = |device: &DeviceStats| Some(device.max_w / device.nameplate_w?);
     let is_all_over = analysis.headroom.as_ref().is_some_and(Headroom::is_far_over);
-    let counted = analysis
-        .devices
-        .iter()
-        .filter(|one| one.in_total && (is_all_over || one.outdraws_nameplate()));
+    let counted = analysis.counted().filter(|one| is_all_over || one.outdraws_nameplate());
     let (worst, ratio) =
         counted.filter_map(|one| Some((one, ratio(one)?))).max_by(|a, b| a.1.total_cmp(&b.1))?;
     Some(format!(
@@ -144,8 +141,7 @@ fn coverage(analysis: &Analysis, partial_peak_w: f64) -> Option<String> {
                 .to_owned(),
         );
     };
-    let counted = analysis.devices.iter().filter(|device| device.in_total);
-    let longest_s = counted.map(|device| device.covered_s).fold(0.0, f64::max);
+    let longest_s = analysis.counted().map(|device| device.covered_s).fold(0.0, f64::max);
     let lost_s = longest_s - analysis.covered_s;
     let hides_peak = partial_peak_w > 1.001 * peak_w;
     if !hides_peak && lost_s <= (0.02 * duration_s).max(2.0 * analysis.resolution_s?) {

@@ -162,10 +162,7 @@ fn warnings(runs: &[ComparedRun], unit_of_work: Option<&str>) -> Vec<String> {
             }),
             "These runs' meters cover different things, such as boards in one and whole nodes in another.",
         ),
-        (
-            differ(&|run| run.devices.iter().filter(|device| device.in_total).count()),
-            "These runs cover different numbers of devices.",
-        ),
+        (differ(&|run| run.counted().count()), "These runs cover different numbers of devices."),
     ];
     let mut warnings: Vec<String> =
         general.iter().filter(|(applies, _)| *applies).map(|(_, text)| (*text).into()).collect();

@@ -10,7 +10,7 @@ use crate::windows::ALL_CHECKED;
 use crate::{Analysis, BudgetStats, OtherMeter};
 
 pub(crate) fn finding(analysis: &Analysis) -> String {
-    let (subject, their) = match counted(analysis) {
+    let (subject, their) = match analysis.counted().count() {
         0 => return "There are no power readings, so there is nothing to report.".to_owned(),
         1 => ("the device".to_owned(), "its"),
         count => (format!("the {count} devices"), "their"),
@@ -113,12 +113,9 @@ fn time(analysis: &Analysis) -> Option<String> {
     if analysis.partly_covered().is_none() {
         return Some(whole);
     }
-    let which = if counted(analysis) == 1 { "with readings" } else { "with readings from all" };
+    let which =
+        if analysis.counted().count() == 1 { "with readings" } else { "with readings from all" };
     Some(format!("the {} {which} (of {whole})", duration(analysis.covered_s)))
-}
-
-fn counted(analysis: &Analysis) -> usize {
-    analysis.devices.iter().filter(|device| device.in_total).count()
 }
 
 fn drew(analysis: &Analysis) -> &'static str {

@@ -1,6 +1,7 @@
 //! 95% intervals for ratios of sums over time, whose terms are correlated with their neighbours.
 
 use serde::Serialize;
+use wattgate_stats::student;
 
 /// With fewer independent stretches than this, a variance is a guess.
 const FEWEST_DEGREES: f64 = 2.0;
@@ -60,10 +61,7 @@ impl Noise {
 
     /// The factor by which the interval reaches above and below the value.
     fn reach(self) -> f64 {
-        // Student's 97.5% point as a series in 1/degrees (Abramowitz and Stegun, 26.7.5).
-        let series = [1.959_964, 2.372_272, 2.822_499, 2.555_85, 1.589_534];
-        let t = series.iter().rev().fold(0.0, |sum, term| sum / self.degrees + term);
-        (t * self.variance.sqrt()).exp()
+        (student(0.975, self.degrees) * self.variance.sqrt()).exp()
     }
 }
 

@@ -64,6 +64,11 @@ pub struct Analysis {
 }
 
 impl Analysis {
+    /// The devices whose sum is the total.
+    pub(crate) fn counted(&self) -> impl Iterator<Item = &DeviceStats> {
+        self.devices.iter().filter(|device| device.in_total)
+    }
+
     /// The share of the duration for which the total is known, if that is not about all of it.
     pub(crate) fn partly_covered(&self) -> Option<f64> {
         let duration_s = self.duration_s?;

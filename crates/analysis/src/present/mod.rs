@@ -55,7 +55,7 @@ impl Analysis {
     }
 
     fn with_figures(&self, report: Report) -> Report {
-        let bases = || self.devices.iter().filter(|d| d.in_total).filter_map(|d| d.energy_basis);
+        let bases = || self.counted().filter_map(|device| device.energy_basis);
         let basis = match bases().filter(|basis| *basis == EnergyBasis::Counter).count() {
             0 => "by integrating power",
             count if count == bases().count() => "by the energy counter",
