@@ -30,11 +30,9 @@ pub fn combine(
     store: Arc<Store>,
     options: &ReadOptions,
 ) -> Result<Trace> {
-    let is_snapshot =
-        |file: &FileTrace| file.devices.iter().all(|(device, _)| device.power.len() == 1);
     if let (Some(interval_s), true) = (
         options.interval_s,
-        files.iter().all(|file| is_snapshot(file) && file.epoch == Some(Epoch::Start)),
+        files.iter().all(|file| is_one_instant(file) && file.epoch == Some(Epoch::Start)),
     ) {
         for (index, file) in files.iter_mut().enumerate() {
             let us = (index as f64 * interval_s * 1e6) as i64;
@@ -88,6 +86,15 @@ pub fn combine(
     Ok(Trace { devices, clock, phases, tokens, sources, warnings, store })
 }
 
+fn is_one_instant(file: &FileTrace) -> bool {
+    file.devices.iter().all(|(device, _)| device.power.len() == 1)
+}
+
+/// The path that a compressed file would have once unpacked.
+fn unpacked(path: &str) -> &Path {
+    Path::new(path.trim_end_matches(".gz").trim_end_matches(".zst"))
+}
+
 fn all_series(device: &mut DeviceTrace) -> impl Iterator<Item = &mut Series> {
     device.side.iter_mut().chain([&mut device.power])
 }
@@ -97,8 +104,6 @@ fn common_epoch(files: &[FileTrace], warnings: &mut Vec<String>) -> Result<Optio
         file.epoch.map(|epoch| if epoch == Epoch::Utc { Epoch::Local } else { epoch })
     };
     let Some(first) = files.first() else { return Ok(None) };
-    let is_one_instant =
-        |file: &FileTrace| file.devices.iter().all(|(device, _)| device.power.len() == 1);
     if let Some(other) =
         files.iter().find(|file| kind(file) != kind(first) && !files.iter().all(is_one_instant))
     {
@@ -165,8 +170,7 @@ fn lanes(files: Vec<FileTrace>, warnings: &mut Vec<String>) -> Vec<Lane> {
             .collect();
         let is_same_file =
             !seen.insert((Some(std::fs::canonicalize(path).unwrap_or(path.into())), Vec::new()));
-        let stem = |path: &str| path.trim_end_matches(".gz").trim_end_matches(".zst").into();
-        if is_same_file || !seen.insert((Some(stem(path)), fingerprint)) {
+        if is_same_file || !seen.insert((Some(unpacked(path).to_owned()), fingerprint)) {
             warnings.push(format!("{path} repeats another file and was left out."));
             continue;
         }
@@ -241,9 +245,7 @@ fn overlap(a: &Series, b: &Series) -> bool {
 fn short_names(paths: Vec<&str>) -> Vec<String> {
     let text =
         |part: Option<&std::ffi::OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
-    let stem = |path: &str| {
-        text(Path::new(path.trim_end_matches(".gz").trim_end_matches(".zst")).file_stem())
-    };
+    let stem = |path: &str| text(unpacked(path).file_stem());
     let folder = |path: &str| text(Path::new(path).parent().and_then(Path::file_name));
     let both = |path: &str| format!("{}/{}", folder(path), stem(path));
     let ways: [&dyn Fn(&str) -> String; 3] = [&stem, &folder, &both];

@@ -135,12 +135,16 @@ fn stamp_line(line: &str) -> Option<&str> {
         .find_map(|label| line.strip_prefix(label))
         .unwrap_or(line)
         .trim();
-    let is_epoch = cell::number::bare(line.as_bytes()).is_some_and(|count| count > 9e8);
     // `10:00:00 1 25 43` is a row of a table, not a time and a date.
     let numbers = line.split(' ').filter(|word| cell::number::is_whole(word.as_bytes()));
-    let is_text =
-        line.contains(':') && numbers.count() < 3 && stamp::parse(line.as_bytes(), None).is_some();
-    (is_epoch || is_text).then_some(line)
+    let is_row = line.contains(':') && numbers.count() >= 3;
+    (!is_row && is_time(line)).then_some(line)
+}
+
+/// Whether text that nothing names is a time: one with a colon, or a count since 1970.
+fn is_time(text: &str) -> bool {
+    text.contains(':') && stamp::parse(text.as_bytes(), None).is_some()
+        || cell::number::bare(text.as_bytes()).is_some_and(|count| count > 9e8)
 }
 
 /// Counts the bytes since the last reading, to give up on a file that has stopped being a log.

@@ -1,14 +1,15 @@
 //! Lines that name each of their values: MLPerf's power daemon, tegrastats, `key=value` logs and
 //! a script's own `12:00:01 GPU 0 power: 250 W`.
 
-use super::{delimited, names_power, stamp_line};
+use super::delimited::split;
+use super::{is_time, names_power, stamp_line};
 use crate::ReadOptions;
 use crate::cell::unit::Unit;
-use crate::cell::{self, number, stamp};
+use crate::cell::{self, number};
 use crate::error::Result;
 use crate::input::Blocks;
 use crate::names::among;
-use crate::table::{Field, Records, Row};
+use crate::table::{Field, Records};
 
 const LONGEST_LINE: usize = 16 << 10;
 const LOG_LEVELS: &str = "INFO DEBUG TRACE WARN WARNING";
@@ -80,10 +81,10 @@ pub fn read_daemon(blocks: Blocks, records: &mut Records) -> Result<()> {
 
 /// `Time,07-17-2024 20:49:56.945,Watts,2511.1,Volts,...`. The channels that follow are parts of it.
 fn daemon_reading(line: &[u8]) -> Option<[String; 2]> {
-    let cells = delimited::cells_of(line, *line.iter().find(|byte| b",;\t".contains(byte))?);
-    let [time, watts, next] =
-        [1, 3, 4].map(|column| cell::text(Row { text: line, cells: &cells }.cell(column)));
-    let is_labelled = Row { text: line, cells: &cells }.cell(2).eq_ignore_ascii_case(b"Watts");
+    let cells = split::cells(line, *line.iter().find(|byte| b",;\t".contains(byte))?);
+    let [_, time, label, watts, next, ..] = cells[..] else { return None };
+    let [time, watts, next] = [time, watts, next].map(cell::text);
+    let is_labelled = label.eq_ignore_ascii_case(b"Watts");
     // The label of the next value proves that this one is whole.
     (is_labelled && time.contains(':') && next.starts_with(char::is_alphabetic))
         .then_some([time, watts])
@@ -97,14 +98,12 @@ fn leading_time(line: &str) -> Option<(&str, &str)> {
         labels.iter().find_map(|label| line.strip_prefix(label)).unwrap_or(line).trim_start();
     let ends =
         line.char_indices().take(48).filter(|(_, c)| " ,;|]\t".contains(*c)).map(|(at, _)| at);
-    let is_time = |text: &str| {
-        let ends_well = text.ends_with(|c: char| c.is_ascii_alphanumeric());
-        ends_well
-            && (text.contains(':') && stamp::parse(text.as_bytes(), None).is_some()
-                || number::bare(text.as_bytes()).is_some_and(|count| count > 9e8))
-    };
+    let is_whole_time =
+        |text: &str| text.ends_with(|c: char| c.is_ascii_alphanumeric()) && is_time(text);
     let time_of = |end: usize| line[..end].trim_start_matches('[').trim_end_matches(':');
-    ends.filter(|&end| is_time(time_of(end))).last().map(|end| (time_of(end), &line[end + 1..]))
+    ends.filter(|&end| is_whole_time(time_of(end)))
+        .last()
+        .map(|end| (time_of(end), &line[end + 1..]))
 }
 
 /// One record, or one for each `GPU n` on the line.

@@ -53,9 +53,7 @@ impl<'a> Input<'a> {
         input.fill_head()?;
         while let Some(codec) = compressed::Codec::of(&input.head) {
             if input.wrappers.len() == MOST_WRAPPERS {
-                return Err(Fault::Refused(
-                    "is compressed more than twice; unpack it first".into(),
-                ));
+                refuse!("is compressed more than twice; unpack it first");
             }
             let cut_short = Arc::clone(&input.cut_short);
             input.wrappers.push(codec.name());

@@ -1,6 +1,6 @@
 //! Which device a reading belongs to, from Prometheus-style labels.
 
-use super::{Label, among, labels};
+use super::{Label, among, labels, rank};
 
 /// Labels that describe the collection, not the device.
 const INCIDENTAL: &str = "job endpoint service namespace container prometheus prometheus_replica \
@@ -30,12 +30,7 @@ pub fn from_labels(pairs: &[(String, String)]) -> (Identity, Description) {
         let ranked = pairs
             .iter()
             .filter(|(key, value)| key != "__name__" && !value.is_empty())
-            .filter_map(|pair| {
-                labels(&pair.0)
-                    .into_iter()
-                    .find(|(label, _)| *label == wanted)
-                    .map(|(_, rank)| (rank, pair))
-            });
+            .filter_map(|pair| Some((rank(&labels(&pair.0), wanted)?, pair)));
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, pair)| pair)
     };
     let value =

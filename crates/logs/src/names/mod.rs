@@ -93,6 +93,11 @@ pub fn labels(name: &str) -> Vec<(Label, usize)> {
     found
 }
 
+/// The rank of `wanted` among what [`labels`] gave, if it is there.
+pub fn rank(labels: &[(Label, usize)], wanted: Label) -> Option<usize> {
+    labels.iter().find(|(label, _)| *label == wanted).map(|&(_, rank)| rank)
+}
+
 pub fn time_unit(name: &str) -> Option<TimeUnit> {
     Words::of(leaf(name)).all.iter().rev().find_map(|word| unit_named(word))
 }

@@ -8,7 +8,7 @@ use crate::ReadOptions;
 use crate::cell::number;
 use crate::cell::stamp::SECOND_US;
 use crate::error::Result;
-use crate::names::{Label, Words, among};
+use crate::names::{self, Label, Words, among};
 
 /// Labels deeper in a nested record have ranks from here up.
 const NESTED: usize = 100;
@@ -88,7 +88,7 @@ impl Search<'_> {
     }
 
     fn rank(&self, column: usize, wanted: Label) -> Option<usize> {
-        self.labels[column].iter().find(|(label, _)| *label == wanted).map(|&(_, rank)| rank)
+        names::rank(&self.labels[column], wanted)
     }
 
     fn ranked(&self, label: Label, below: usize) -> Vec<usize> {

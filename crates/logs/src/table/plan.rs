@@ -120,13 +120,11 @@ impl Plan {
         let mut devices = search.run(options)?;
         if devices.device.is_empty()
             && long.is_none()
-            && powers.iter().any(|&column| has(&labels[column], Label::Value).is_some())
+            && powers.iter().any(|&column| names::rank(&labels[column], Label::Value).is_some())
         {
-            devices.device.extend(
-                (0..names.len()).find(|&column| {
-                    free[column] && has(&labels[column], Label::MetricName).is_some()
-                }),
-            );
+            devices.device.extend((0..names.len()).find(|&column| {
+                free[column] && names::rank(&labels[column], Label::MetricName).is_some()
+            }));
         }
         let is_self_describing =
             time.is_some() && !devices.device.is_empty() && options.interval_s.is_none();
@@ -213,10 +211,6 @@ impl Plan {
     }
 }
 
-fn has(labels: &[(Label, usize)], wanted: Label) -> Option<usize> {
-    labels.iter().find(|(label, _)| *label == wanted).map(|&(_, rank)| rank)
-}
-
 fn metrics(sample: Sample, options: &ReadOptions) -> Vec<Option<Metric>> {
     let mut metrics: Vec<_> =
         sample.names.iter().map(|name| Metric::named(name, options)).collect();
@@ -237,7 +231,7 @@ fn long_columns(
 ) -> Option<Long> {
     let ranked = |label| {
         let mut ranked: Vec<_> = (0..labels.len())
-            .filter_map(|column| Some((has(&labels[column], label)?, column)))
+            .filter_map(|column| Some((names::rank(&labels[column], label)?, column)))
             .collect();
         ranked.sort_unstable();
         ranked.into_iter().take(8)
@@ -288,7 +282,7 @@ fn guess_power(
         };
         let unclaimed =
             metrics[column].as_ref().is_none_or(|metric| metric.certainty == Certainty::Guessed);
-        let is_time = has(&labels[column], Label::Time).is_some();
+        let is_time = names::rank(&labels[column], Label::Time).is_some();
         if !unclaimed
             || is_time
             || Metric::is_lookalike(name)
@@ -299,7 +293,8 @@ fn guess_power(
         if Unit::of_power(&unit).is_some() {
             metrics[column] = Some(Metric::assumed_power(name, Certainty::Named));
         } else if unit.is_empty()
-            && (all_power || has(&labels[column], Label::Value).is_some_and(|rank| rank < 100))
+            && (all_power
+                || names::rank(&labels[column], Label::Value).is_some_and(|rank| rank < 100))
         {
             metrics[column] = Some(Metric::assumed_power(name, Certainty::Guessed));
         }
@@ -321,7 +316,7 @@ fn tell_repeated_columns_apart(
     places.retain(|_, columns| columns.len() > 1);
     let ids = places
         .values()
-        .filter_map(|columns| Some((has(&labels[columns[0]], Label::Device)?, columns)))
+        .filter_map(|columns| Some((names::rank(&labels[columns[0]], Label::Device)?, columns)))
         .min();
     let ids: Vec<_> = ids
         .map_or(&[][..], |(_, columns)| columns)

@@ -10,7 +10,6 @@ use std::collections::HashSet;
 
 use header::Header;
 use shape::Shape;
-pub use split::line as cells_of;
 
 use super::{names_power, stamp_line};
 use crate::ReadOptions;

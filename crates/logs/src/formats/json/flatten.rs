@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::parse::Node;
-use crate::cell::{number, stamp};
+use crate::cell::number;
 use crate::error::Result;
 use crate::formats::exposition::series_fields;
+use crate::formats::is_time;
 use crate::names::{self, Label, PATH_SEPARATOR, Words};
 use crate::table::{Field, Records};
 
@@ -222,9 +223,7 @@ fn key_as_label(key: &str) -> Option<Field> {
     if number.len() <= 4 && number::is_whole(number.as_bytes()) {
         return Some(("GPU index".to_owned(), number.to_owned()));
     }
-    let is_time = key.contains(':') && stamp::parse(key.as_bytes(), None).is_some()
-        || number::bare(key.as_bytes()).is_some_and(|count| count > 9e8);
-    is_time.then(|| ("timestamp".to_owned(), key.to_owned()))
+    is_time(key).then(|| ("timestamp".to_owned(), key.to_owned()))
 }
 
 fn emit<'a>(
