@@ -217,7 +217,8 @@ impl<'a> Resolver<'a> {
                     ),
                     _ => values::clean(series, &survey, units[name], &mut self.notes),
                 });
-            let powers = powers.collect();
+            let powers: Vec<_> = powers.collect();
+            values::check_counter_unit(candidate.main(), &powers)?;
             devices.extend(self.describe(
                 candidate,
                 turns,

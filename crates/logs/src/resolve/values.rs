@@ -12,6 +12,8 @@ use crate::series::{Point, Series};
 const BEYOND_A_GPU_W: f64 = 4000.0;
 /// From here up, a bare number is as likely a GPU's milliwatts as a rack's watts.
 const AMBIGUOUS_W: f64 = 20_000.0;
+/// Under this, a unit that was taken as milli may be mega.
+const TOO_LITTLE_W: f64 = 0.2;
 /// More than any grid carries; DCGM's "no value" is 1.4e14.
 const IMPOSSIBLE_W: f64 = 1e12;
 /// "No value" in 16 and 32 bits, the second also as milliwatts and microwatts.
@@ -88,7 +90,7 @@ pub fn remaining_unit(
             (Unit::MEGAWATT_AS_MILLIWATT, "says MW, but its values only make sense as mW")
         }
         Some(Unit::MILLIWATTS)
-            if typical < 0.2 && !channel.metric.name.contains("mW") && !is_one_gpu =>
+            if typical < TOO_LITTLE_W && !channel.metric.name.contains("mW") && !is_one_gpu =>
         {
             refuse!(
                 "{name} could be in milliwatts or megawatts; say which with --power-unit mW or --power-unit MW"
@@ -170,6 +172,21 @@ pub fn power_from_counter(counter: &Series) -> Series {
             span_us: span_us as u64,
         })
     }))
+}
+
+/// A header in capitals writes millijoules as `MJ` too, so only the size can tell.
+pub fn check_counter_unit(channel: &Channel, powers: &[Series]) -> Result<()> {
+    let is_tiny = |power: &Series| Survey::of(power, &[]).typical < TOO_LITTLE_W;
+    if channel.metric.unit == Some(Unit::MILLIJOULES)
+        && channel.metric.name.contains("MJ")
+        && powers.iter().all(is_tiny)
+    {
+        refuse!(
+            "{} could be in millijoules or megajoules; write mJ in its name, or convert it to kWh",
+            quoted(&channel.metric.name)
+        )
+    }
+    Ok(())
 }
 
 /// Whether a counter moves in steps so large, such as whole watt-hours over a few minutes, that

@@ -304,6 +304,13 @@ fn power_follows_from_an_energy_counter_and_a_wrap_is_a_hole() {
 }
 
 #[test]
+fn megajoules_are_not_taken_for_millijoules() {
+    assert_refused("time_s,energy (MJ)\n0,5000\n10,5020\n20,5040\n", "or megajoules");
+    let trace = read("TIME_S,ENERGY_MJ\n0,0\n10,3000000\n20,6000000\n");
+    assert!(watts(&trace).contains("300"));
+}
+
+#[test]
 fn phases_and_a_running_token_count_are_kept() {
     let trace =
         read("time_s,power_w,phase,tokens\n0,100,rollout,0\n1,110,rollout,50\n2,300,update,90\n");
