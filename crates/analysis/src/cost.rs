@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use wattgate_control::units::J_PER_KWH;
 use wattgate_logs::Clock;
 use wattgate_report::format::{number, percent, power};
 
 use crate::AnalysisError;
 use crate::slots::Slots;
 
-const J_PER_KWH: f64 = 3.6e6;
 const MONTH_S: f64 = 730.0 * 3600.0;
 
 /// Money, or kilograms of CO2, for each kilowatt-hour.

@@ -1,9 +1,8 @@
 //! Power as a line through time, from one device's samples.
 
+use wattgate_control::units::GAP_INTERVALS;
 use wattgate_logs::{Sample, Samples, Series};
 
-/// More than this many median intervals without a reading is a gap.
-const GAP_INTERVALS: f64 = 5.0;
 /// Times are known to the microsecond, so anything shorter is rounding.
 pub(crate) const SAME_TIME_S: f64 = 2e-7;
 

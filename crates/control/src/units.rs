@@ -5,6 +5,10 @@
 
 use thiserror::Error;
 
+pub const J_PER_KWH: f64 = 3.6e6;
+/// More than this many median intervals without a reading is a gap.
+pub const GAP_INTERVALS: f64 = 5.0;
+
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[error("`{text}` is not {expected}")]
 pub struct QuantityError {

@@ -3,6 +3,7 @@
 use std::f64::consts::PI;
 
 use serde::Serialize;
+use wattgate_control::units::GAP_INTERVALS;
 use wattgate_stats::median;
 
 const QUANTILES: usize = 40;
@@ -10,8 +11,6 @@ const QUANTILES: usize = 40;
 const FEWEST_REFRESHES: usize = 20;
 /// A load that switches between a few exact levels looks just like a sensor that repeats.
 const FEWEST_LEVELS: usize = 4;
-/// Longer holes are gaps, and say nothing of the sampling.
-const GAP_INTERVALS: f64 = 5.0;
 /// Clocks are not exact: a log at 9.95 Hz counts as one at 10 Hz.
 pub(crate) const CLOCK_SLACK: f64 = 0.01;
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use wattgate_control::units::GAP_INTERVALS;
 use wattgate_control::{Device, Provenance, Scope};
 use wattgate_host::sensor::{Cadence, Sample, Sensor, SensorError, SensorSet};
 use wattgate_logs::ReadOptions;
@@ -13,7 +14,6 @@ use crate::Request;
 use crate::feed::MOST_DEVICES;
 
 const MOST_SAMPLES: usize = 20_000_000;
-const GAP_INTERVALS: f64 = 5.0;
 /// The last value stands this long, so that a recording's last read closes the log.
 const LAST_STANDS_S: f64 = 0.15;
 
@@ -73,7 +73,14 @@ pub(crate) fn open(request: &Request, suffix: &str) -> Result<SensorSet, SensorE
         (speed.unwrap_or(1.0), request.has("loop"), request.scope()?);
     let mut set = SensorSet::new(&format!("replay:{}", path.display()), Vec::new());
     let tracks = match Record::open(path) {
-        Ok(record) => of_record(&record),
+        Ok(record) => {
+            if let Ok(runs @ 2..) = Record::runs(path).map(|runs| runs.len()) {
+                set.notes.push(format!(
+                    "this folder holds {runs} runs, and the first is played; for another, name its own folder"
+                ));
+            }
+            of_record(&record)
+        }
         Err(error @ (RecordError::TooNew { .. } | RecordError::Manifest { .. })) => {
             Err(error.to_string())
         }

@@ -2,13 +2,13 @@
 //! first two are paid every year and grow with the fleet, and the last is saved once.
 
 use serde::Serialize;
+use wattgate_control::units::J_PER_KWH;
 
 use crate::outcome::SENSOR_ERROR;
 use crate::study::Study;
 use crate::{Arrangement, Outcome};
 
 const YEAR_S: f64 = 8760.0 * 3600.0;
-const J_PER_KWH: f64 = 3.6e6;
 const BILLING_WINDOW_S: f64 = 900.0;
 /// How far each price is moved, for the sensitivity.
 const PRICE_ERROR: f64 = 0.25;

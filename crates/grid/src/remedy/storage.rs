@@ -2,12 +2,12 @@
 //! makes up the difference.
 
 use serde::Serialize;
+use wattgate_control::units::J_PER_KWH;
 
 use crate::Profile;
 
 /// The state of charge stays this far from empty and from full.
 const RESERVE: f64 = 0.1;
-const J_PER_KWH: f64 = 3.6e6;
 
 /// A kind of storage.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
