@@ -1,5 +1,7 @@
 //! Splits a column's name into lower-case words.
 
+use std::borrow::Cow;
+
 use crate::cell::unit::Unit;
 
 /// Words that people run together with others, as in `gpupower`.
@@ -16,7 +18,7 @@ pub struct Words {
 impl Words {
     pub fn of(name: &str) -> Self {
         let mut words = Self::default();
-        let name = name.replace('%', " percent ");
+        let name = close_up_unit(name).replace('%', " percent ");
         for piece in name.split(|c: char| !c.is_alphanumeric()).filter(|piece| !piece.is_empty()) {
             for word in split_case(piece) {
                 words.push(word);
@@ -56,6 +58,17 @@ impl Words {
             .map(String::as_str)
             .filter(|word| word.starts_with(|c: char| c.is_ascii_digit()))
     }
+}
+
+/// Tools that put spaces into camel case write `(kW)` as `(K W)`.
+fn close_up_unit(name: &str) -> Cow<'_, str> {
+    let closed = || {
+        let (before, unit) = name.strip_suffix([')', ']'])?.rsplit_once(['(', '['])?;
+        let (prefix, base) = unit.split_once(' ')?;
+        let unit = format!("{prefix}{base}");
+        Unit::of_power(&unit).or(Unit::of_energy(&unit)).map(|_| format!("{before} {unit}"))
+    };
+    closed().map_or(name.into(), Cow::Owned)
 }
 
 pub fn among(word: &str, list: &str) -> bool {

@@ -41,12 +41,15 @@ impl<'a> Candidate<'a> {
         !self.main().metric.numbers.is_empty()
     }
 
-    fn label(&self) -> String {
+    /// A column's name would mislead where the column is still `used` for other rows.
+    fn label(&self, used: &HashSet<&str>) -> String {
         let Channel { identity, metric, .. } = self.main();
         let by_row = [&identity.node, &identity.device]
             .into_iter()
             .find(|label| label_covers(label) != Covers::Unsaid);
-        by_row.filter(|_| metric.covers != self.covers).unwrap_or(&metric.name).clone()
+        let is_shared = used.contains(metric.name.as_str()) && !identity.device.is_empty();
+        let plain = if is_shared { &identity.device } else { &metric.name };
+        by_row.filter(|_| metric.covers != self.covers).unwrap_or(plain).clone()
     }
 }
 
@@ -177,7 +180,8 @@ impl<'a> Choice<'a> {
             return;
         }
         self.kept = kept;
-        let labels = distinct(out.iter().map(Candidate::label));
+        let used = self.kept.iter().map(|kept| kept.main().metric.name.as_str()).collect();
+        let labels = distinct(out.iter().map(|candidate| candidate.label(&used)));
         labels.iter().take(64).for_each(|label| self.ignore(format!("{label}: {reason}")));
         if is_worth_a_warning {
             self.warnings.push(format!(
@@ -356,7 +360,8 @@ impl<'a> Choice<'a> {
         });
         let counted = || self.kept.iter().filter(|candidate| candidate.counts);
         if distinct(counted().map(Candidate::shape)).len() > 1 {
-            let names = listed(distinct(counted().map(Candidate::label)));
+            let names =
+                listed(distinct(counted().map(|candidate| candidate.label(&HashSet::new()))));
             self.warnings.push(format!("{names} were added up as separate devices; if one lies inside another, choose with --power-column."));
         }
         if let Some(guessed) = counted().find(|candidate| {

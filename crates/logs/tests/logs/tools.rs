@@ -326,3 +326,15 @@ fn a_file_without_power_lists_its_columns() {
         "`memory.used [MiB]`",
     );
 }
+
+#[test]
+fn a_unit_with_a_space_in_it_keeps_its_prefix() {
+    let read = |name: &str| watts(&read(format!("time_s,{name}\n0,1.5\n1,2\n")));
+    assert_eq!(read("Power (K W)"), read("Power (kW)"));
+}
+
+#[test]
+fn a_row_that_is_left_out_is_named_by_its_device() {
+    let trace = read("time_s,device,power_w\n0,pump,9\n0,gpu1,300\n1,pump,8\n1,gpu1,310\n");
+    assert_warns(&trace, "Left out of the total: `pump`");
+}
