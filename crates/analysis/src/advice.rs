@@ -29,7 +29,7 @@ pub(crate) fn advice(analysis: &Analysis) -> Vec<String> {
         advice.push("One reading shows no peak and no energy. Record the job for a while: wattgate record --out DIR".to_owned());
     }
     let was_held_back =
-        analysis.run.as_ref().is_some_and(|run| run.policy.is_some() && !run.shadow);
+        analysis.run.as_ref().is_some_and(|run| run.policy.is_some() && !run.is_all_shadow());
     if !was_held_back && !doubts_nameplate(analysis) {
         advice.extend(room(analysis));
     }
@@ -41,6 +41,8 @@ pub(crate) fn advice(analysis: &Analysis) -> Vec<String> {
         ));
     }
     let idle = analysis.phases.iter().find(|phase| phase.name.eq_ignore_ascii_case(IDLE));
+    // Pauses and a lowered budget look like idling too.
+    let idle = idle.filter(|idle| !(idle.inferred && was_held_back));
     if let Some(idle) = idle.filter(|idle| idle.time_share >= 4.0 * NOTABLE) {
         advice.push(format!(
             "The load {} idle for {} of the time, which took {} of the energy ({}).",
@@ -69,6 +71,10 @@ fn broken(analysis: &Analysis, name: &str, stats: &BudgetStats) -> Option<String
     ];
     let rules: Vec<String> = rules.into_iter().flatten().collect();
     let remedy = match &analysis.run {
+        Some(run) if let Some((t_s, to_shadow)) = run.last_switch() => {
+            let (when, flag) = if to_shadow { ("from", "--to") } else { ("until", "--from") };
+            format!("It was in shadow mode {when} {}; {flag} leaves that time out.", duration(t_s))
+        }
         Some(run) if run.shadow => "This was a shadow run; drop --shadow to hold it.".to_owned(),
         Some(run) if run.policy.is_some() => String::new(),
         _ if !stats.changes.is_empty() => String::new(),

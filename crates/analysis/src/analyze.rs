@@ -59,6 +59,8 @@ impl Options {
             moves.crop(budget, from_s, to_s);
         }
         if let Some(run) = &mut self.run {
+            let earlier = run.changes.iter().filter(|change| change.t_s < from_s);
+            run.shadow = earlier.rev().find_map(|change| change.shadow()).unwrap_or(run.shadow);
             run.changes.retain(|change| (from_s..=to_s).contains(&change.t_s));
             run.changes.iter_mut().for_each(|change| change.t_s -= from_s);
         }

@@ -106,12 +106,15 @@ pub struct RunSummary {
     pub command: String,
     pub sensor: String,
     pub policy: Option<String>,
+    /// At the start.
     pub shadow: bool,
     /// Whether it served requests, and so had no training phases.
     pub served: bool,
     /// False after a crash, or while the run goes on.
     pub ended: bool,
     pub exit_status: Option<i32>,
+    /// The record ended while its command went on.
+    pub is_cut_short: bool,
     pub paused_s: Option<f64>,
     /// The share of the decisions that each reason settled.
     pub reason_shares: BTreeMap<String, f64>,
@@ -120,6 +123,35 @@ pub struct RunSummary {
     /// In order of time. The steps of a ramp, or a pool's grants, are one entry.
     pub changes: Vec<Change>,
     pub changes_left_out: u64,
+}
+
+impl Change {
+    /// `true` for a switch to shadow mode, and `false` for one to enforcing.
+    pub(crate) fn shadow(&self) -> Option<bool> {
+        self.value["shadow"].as_bool().filter(|_| self.name == "shadow")
+    }
+}
+
+impl RunSummary {
+    /// When an operator last changed the mode, and whether that was to shadow.
+    pub(crate) fn last_switch(&self) -> Option<(f64, bool)> {
+        let switches = self.changes.iter().filter_map(|it| Some((it.t_s, it.shadow()?)));
+        let (mut is_shadow, mut last) = (self.shadow, None);
+        for (t_s, to_shadow) in switches {
+            if std::mem::replace(&mut is_shadow, to_shadow) != to_shadow {
+                last = Some((t_s, to_shadow));
+            }
+        }
+        last
+    }
+
+    pub(crate) fn is_all_shadow(&self) -> bool {
+        self.shadow && self.last_switch().is_none()
+    }
+
+    pub(crate) fn is_whole_job(&self) -> bool {
+        self.ended && !self.is_cut_short && self.exit_status.unwrap_or(0) == 0
+    }
 }
 
 /// The course of the trace in bounded memory, for charts and comparisons.

@@ -44,15 +44,16 @@ pub struct Controller {
 impl Controller {
     pub fn new(config: Config, policy: Box<dyn Policy>) -> Result<Self, ConfigError> {
         config.check()?;
+        let ledger = |budget: &Budget| {
+            let mut ledger = Ledger::new(*budget, config.max_violations);
+            ledger.set_shadow(config.shadow);
+            ledger
+        };
         Ok(Self {
             policy,
             guard: Guard::new(&config),
             history: EnergyHistory::new(config.longest_window_s() + HISTORY_SLACK_S),
-            ledgers: config
-                .budgets
-                .iter()
-                .map(|budget| Ledger::new(*budget, config.max_violations))
-                .collect(),
+            ledgers: config.budgets.iter().map(ledger).collect(),
             advice: PacingAdvice::default(),
             started_s: None,
             now_s: f64::NEG_INFINITY,
@@ -105,6 +106,7 @@ impl Controller {
 
     pub fn set_shadow(&mut self, shadow: bool) {
         self.config.shadow = shadow;
+        self.ledgers.iter_mut().for_each(|ledger| ledger.set_shadow(shadow));
         self.guard.reconfigure(&self.config);
     }
 

@@ -34,6 +34,9 @@ pub struct Ledger {
     recent_busy_s: f64,
     recent_over_s: f64,
     recent_breaches: u32,
+    is_shadow: bool,
+    /// What is left of the time in which the mean may come down, once shadow mode has ended.
+    settling_s: f64,
 }
 
 impl Ledger {
@@ -56,6 +59,8 @@ impl Ledger {
             recent_busy_s: 0.0,
             recent_over_s: 0.0,
             recent_breaches: 0,
+            is_shadow: false,
+            settling_s: 0.0,
         }
     }
 
@@ -66,6 +71,16 @@ impl Ledger {
     pub(crate) fn set_budget(&mut self, budget: Budget) {
         self.limit.set(budget.watts, budget.window_s);
         self.budget = budget;
+    }
+
+    /// Whether a budget is held is judged afresh when shadow mode ends, with the time that a cut
+    /// gets. The figures of the whole run keep everything.
+    pub fn set_shadow(&mut self, is_shadow: bool) {
+        if std::mem::replace(&mut self.is_shadow, is_shadow) && !is_shadow {
+            self.slices.clear();
+            (self.recent_busy_s, self.recent_over_s, self.recent_breaches) = (0.0, 0.0, 0);
+            self.settling_s = self.budget.window_s + MovingLimit::DRAIN_S;
+        }
     }
 
     /// Enters the trailing mean, if the window is whole, `elapsed_s` after the last entry.
@@ -90,7 +105,9 @@ impl Ledger {
         self.peak_w = self.peak_w.max(before_w).max(now_w);
         self.episode_s += over_s;
         self.longest_episode_s = self.longest_episode_s.max(self.episode_s);
-        if busy || over_s > 0.0 {
+        if self.settling_s > 0.0 {
+            self.settling_s = if now_w > limit_w { self.settling_s - elapsed_s } else { 0.0 };
+        } else if busy || over_s > 0.0 {
             let breached = self.episode_s > self.budget.longest_episode_s()
                 || high_w > Budget::WORST_OVERSHOOT * limit_w;
             self.enter_busy(Slice { busy_s: elapsed_s, over_s, breached });
@@ -191,6 +208,21 @@ mod tests {
             assert!(!ledger.holding());
             spend(&mut ledger, 90.0, 15, true);
             assert!(ledger.holding());
+        }
+    }
+
+    #[test]
+    fn a_breach_in_shadow_is_not_held_against_the_control_that_follows() {
+        for (drain_s, is_held) in [(20, true), (40, false)] {
+            let mut ledger = ledger();
+            ledger.set_shadow(true);
+            spend(&mut ledger, 150.0, 60, true);
+            assert!(!ledger.holding());
+            ledger.set_shadow(false);
+            spend(&mut ledger, 150.0, drain_s, true);
+            spend(&mut ledger, 90.0, 10, true);
+            assert_eq!(ledger.holding(), is_held);
+            assert!(ledger.standing().violation_share > 0.8);
         }
     }
 

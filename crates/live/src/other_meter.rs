@@ -54,6 +54,7 @@ pub(crate) struct MainTotal<'a> {
     pub(crate) history: &'a EnergyHistory,
     pub(crate) latest: Option<PowerSpan>,
     pub(crate) age_s: f64,
+    pub(crate) is_shadow: bool,
 }
 
 pub(crate) struct OtherMeter {
@@ -128,6 +129,7 @@ impl OtherMeter {
         drop(gauges);
 
         self.is_stale = stale.is_some();
+        self.budgets.iter_mut().for_each(|budget| budget.score.set_shadow(main.is_shadow));
         if let Some((latest, held_w)) = main.latest.zip(held_w) {
             self.correction.begin(latest.mean_w, held_w);
         }

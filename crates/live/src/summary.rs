@@ -80,7 +80,7 @@ impl fmt::Display for Summary {
             )?;
         }
         if self.shadow {
-            writeln!(f, "shadow mode: nothing was held back")?;
+            writeln!(f, "it ended in shadow mode, which holds nothing back")?;
         }
         if let Some(gain) = self.pacing_gain {
             writeln!(f, "{}", conditions::pacing_advice(gain))?;

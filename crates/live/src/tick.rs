@@ -138,7 +138,8 @@ impl Ticker {
         if let Some(span) = latest.filter(|_| !self.other_meters.is_empty()) {
             self.history.push(span.start_s, span.end_s, span.mean_w);
         }
-        let main = MainTotal { history: &self.history, latest, age_s };
+        let main =
+            MainTotal { history: &self.history, latest, age_s, is_shadow: self.status.shadow };
         let mut alarms: Vec<Alarm> = Vec::new();
         for alarm in self.other_meters.iter_mut().flat_map(|m| m.read(now_s, is_last, &main)) {
             match alarms.iter_mut().find(|earlier| earlier.name == alarm.name) {

@@ -41,7 +41,8 @@ pub(super) fn trace(analysis: &Analysis) -> Section {
     let changes = analysis.run.iter().flat_map(|run| &run.changes);
     let changes: Vec<_> = changes.filter(|change| !change.name.starts_with("budget")).collect();
     for change in changes.iter().filter(|_| changes.len() <= MOST_CHANGES) {
-        chart = chart.mark(&change.name, change.t_s);
+        let name = if change.shadow() == Some(false) { "enforcing" } else { &change.name };
+        chart = chart.mark(name, change.t_s);
     }
     let others = analysis.other_meters.iter().filter(|meter| meter.analysis.covered_s > 0.0);
     let chart = with_moving_budgets(chart, analysis);

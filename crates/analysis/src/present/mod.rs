@@ -127,7 +127,11 @@ impl Analysis {
 
 fn describe_run(run: &RunSummary) -> String {
     let policy = cell(run.policy.as_ref(), |policy| format!(", policy {policy}"));
-    let shadow = if run.shadow { " in shadow mode, so nothing was held back" } else { "" };
+    let shadow = match run.last_switch() {
+        Some(_) => ", in shadow mode for part of the time",
+        None if run.shadow => " in shadow mode, so nothing was held back",
+        None => "",
+    };
     let paused_s = run.paused_s.filter(|paused_s| *paused_s > 0.0);
     let paused = cell(paused_s, |s| format!(" The workload was paused for {}.", duration(s)));
     let reasons = run.reason_shares.iter().map(|(why, share)| format!("{why} {}", percent(*share)));

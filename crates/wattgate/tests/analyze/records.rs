@@ -252,3 +252,18 @@ fn power_without_load_cannot_be_fitted() {
     assert_refused(dir.path(), "fit log.csv --out server.toml", "neither a run nor a sweep");
     assert!(!dir.path().join("server.toml").exists());
 }
+
+#[test]
+fn a_run_that_left_shadow_mode_is_not_called_a_shadow_run() {
+    let dir = tempfile::tempdir().unwrap();
+    let recorder = record(dir.path(), 0, 20, 100.0);
+    for (t_s, shadow) in [(0.5, true), (9.0, false)] {
+        let value = serde_json::json!({ "shadow": shadow, "by": "test" });
+        recorder.event(t_s, EventKind::Change { name: "shadow".into(), value });
+    }
+    end(recorder, 20.0, 1);
+    let advice = |flags| json(dir.path(), &format!("analyze .{flags}"))["advice"].to_string();
+    assert!(advice("").contains("in shadow mode until 9 s"));
+    assert!(advice(" --from 1s --to 8s").contains("This was a shadow run"));
+    assert!(!advice(" --from 10s").contains("shadow"));
+}
