@@ -4,8 +4,8 @@ use serde::Serialize;
 use wattgate_control::Provenance;
 use wattgate_report::format::{change, percent};
 
-use crate::Analysis;
 use crate::interval::{Estimate, Noise};
+use crate::{Analysis, RunSummary};
 
 /// A run is cut into at most this many terms for its intervals.
 const MOST_TERMS: usize = 512;
@@ -53,7 +53,8 @@ pub fn compare(runs: Vec<(String, Analysis)>, same_work: bool) -> Comparison {
     let unit_of_work = if same_work { Some("run") } else { have_tokens.then_some("token") };
     let mut compared: Vec<ComparedRun> = Vec::new();
     for (name, analysis) in runs {
-        let work = if same_work { Some(1) } else { analysis.tokens.filter(|_| have_tokens) };
+        let whole_job = is_whole_job(&analysis).then_some(1);
+        let work = if same_work { whole_job } else { analysis.tokens.filter(|_| have_tokens) };
         let tokens = analysis.shape.tokens.as_deref().filter(|_| !same_work);
         let estimates = estimate(&analysis, work.map(|work| work as f64), tokens);
         let changes = compared.first().map(|baseline| {
@@ -81,6 +82,16 @@ impl Comparison {
 
 fn provenance(runs: &[ComparedRun]) -> Provenance {
     runs.iter().map(|run| run.analysis.provenance).max().unwrap_or(Provenance::Measured)
+}
+
+fn is_whole_job(analysis: &Analysis) -> bool {
+    analysis.run.as_ref().is_none_or(RunSummary::is_whole_job)
+}
+
+/// An estimate's name holds its assumptions, such as the watts of a core.
+fn method_of_estimate(analysis: &Analysis) -> Option<&String> {
+    let device = analysis.counted().next()?;
+    device.model.as_ref().filter(|_| analysis.provenance == Provenance::Estimated)
 }
 
 fn is_covered(analysis: &Analysis) -> bool {
@@ -163,6 +174,14 @@ fn warnings(runs: &[ComparedRun], unit_of_work: Option<&str>) -> Vec<String> {
             "These runs' meters cover different things, such as boards in one and whole nodes in another.",
         ),
         (differ(&|run| run.counted().count()), "These runs cover different numbers of devices."),
+        (
+            runs.windows(2).any(|two| {
+                let methods =
+                    method_of_estimate(&two[0].analysis).zip(method_of_estimate(&two[1].analysis));
+                methods.is_some_and(|(one, other)| one != other)
+            }),
+            "These runs' power is estimated in different ways, which may be all that differs.",
+        ),
     ];
     let mut warnings: Vec<String> =
         general.iter().filter(|(applies, _)| *applies).map(|(_, text)| (*text).into()).collect();
@@ -170,6 +189,10 @@ fn warnings(runs: &[ComparedRun], unit_of_work: Option<&str>) -> Vec<String> {
         if estimates.mean_w.is_some_and(|estimate| estimate.low.is_none()) {
             warnings
                 .push(format!("{name}: Too short, or too slow in its changes, for an interval."));
+        }
+        if unit_of_work == Some("run") && !is_whole_job(analysis) {
+            warnings
+                .push(format!("{name}: It is not one whole job, so only its power is compared."));
         }
         if unit_of_work.is_some() && !is_covered(analysis) {
             warnings.push(format!(

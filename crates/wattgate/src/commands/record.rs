@@ -74,6 +74,7 @@ fn alone(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn around_command(args: &Args) -> anyhow::Result<ExitCode> {
     let mut spec = args.sensor.open("record", CpuTarget::Children)?;
+    spec.manifest.set("has_command", true);
     spec.out = Some(args.out.clone());
     let backstop = args.backstop.attach(&mut spec, None)?;
     let mut session = Session::start(spec)?;

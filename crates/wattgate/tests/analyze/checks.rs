@@ -82,3 +82,27 @@ fn energy_is_judged_per_token_or_per_job_against_a_log_or_a_saved_result() {
     assert_refused(dir, "analyze new.csv --baseline old.csv", "--fail-energy-rise");
     assert_refused(dir, "analyze new.csv --baseline none --fail-energy-rise 1%", "--baseline");
 }
+
+#[test]
+fn a_failed_job_a_part_of_one_or_another_estimate_is_no_saving() {
+    let folder = tempfile::tempdir().unwrap();
+    let dir = folder.path();
+    let work = "timeout 1 sh -c 'while :; do :; done'";
+    fs::write(dir.join("job"), format!("{work}; exit $1")).unwrap();
+    let record = |out: &str, more: &str| {
+        wattgate(dir, &format!("record --sensor cpu --out {out} {more}"));
+    };
+    record("whole", "-- sh job 0");
+    for (out, more, why) in [
+        ("failed", "-- sh job 3", "exit status 3"),
+        ("part", "--duration 0.6s -- sh job 0", "a part of"),
+        ("other", "--watts-per-core 2W -- sh job 0", "estimated"),
+    ] {
+        record(out, more);
+        let args = format!("{out} --baseline whole --same-work --fail-energy-rise 3%");
+        assert!(judged(dir, &args, "unobservable").to_string().contains(why), "{out}");
+        let compared = crate::json(dir, &format!("compare whole {out} --same-work"));
+        assert!(compared["warnings"].to_string().contains(why), "{out}");
+        assert!(out == "other" || compared["runs"][1]["changes"]["energy_per_work"].is_null());
+    }
+}

@@ -27,12 +27,15 @@ pub struct Work {
 #[derive(Debug, Deserialize)]
 struct Device {
     in_total: bool,
+    model: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Run {
     ended: bool,
     exit_status: Option<i32>,
+    #[serde(default)]
+    is_cut_short: bool,
 }
 
 /// Reads a saved result, and gives its energy for each token if it has one.
@@ -64,6 +67,9 @@ impl Work {
             Some(Run { exit_status: Some(status), .. }) if same_work && status != 0 => {
                 Err(format!("failed, with exit status {status}"))
             }
+            Some(Run { is_cut_short: true, .. }) if same_work => {
+                Err("was recorded for only a part of its job".into())
+            }
             _ if same_work => Ok(energy_j),
             _ => match self.tokens {
                 Some(tokens) if tokens > 0 => Ok(energy_j / tokens as f64),
@@ -81,6 +87,11 @@ impl Work {
             1 => "1 device".to_owned(),
             count => format!("{count} devices"),
         };
+        // An estimate's name holds its assumptions, such as the watts of a core.
+        let method = |work: &Self| {
+            let device = work.devices.iter().find(|device| device.in_total)?;
+            device.model.clone().filter(|_| work.provenance == Provenance::Estimated)
+        };
         let (own, other) = match self.scope.zip(baseline.scope) {
             _ if self.provenance != baseline.provenance => {
                 (format!("is {}", self.provenance), format!("is {}", baseline.provenance))
@@ -89,7 +100,12 @@ impl Work {
             _ if devices(self) != devices(baseline) => {
                 (format!("has {} in its total", devices_of(self)), devices_of(baseline))
             }
-            _ => return Ok(()),
+            _ => match method(self).zip(method(baseline)) {
+                Some((own, other)) if own != other => {
+                    (format!("is estimated from `{own}`"), format!("from `{other}`"))
+                }
+                _ => return Ok(()),
+            },
         };
         Err(format!("this run {own} and the baseline {other}, so their energy cannot be compared"))
     }

@@ -27,6 +27,14 @@ impl Loader<'_> {
         if !run.ended {
             self.warn("The record has no end: the run is still going, or was killed.");
         }
+        let has_command = manifest.settings().contains_key("has_command");
+        run.is_cut_short = has_command && run.ended && run.exit_status.is_none();
+        if run.is_cut_short {
+            self.warn("The record ended before its command did, so it holds a part of the job.");
+        }
+        if let Some(status) = run.exit_status.filter(|status| *status != 0) {
+            self.warn(&format!("The command failed, with exit status {status}."));
+        }
         Ok(run)
     }
 
