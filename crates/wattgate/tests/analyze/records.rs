@@ -107,6 +107,10 @@ fn after_a_restart_the_folder_means_its_latest_run() {
     assert_near(&all["energy_j"], 18_000.0);
     assert_near(&all["peak_w"], 800.0);
     assert_eq!(all["tokens"], 30);
+    assert_near(&all["budgets"][0]["watts"], 300.0);
+
+    end(record(dir.path(), 105, 5, 200.0), 5.0, 20);
+    assert_eq!(json(dir.path(), "analyze . --all-runs")["budgets"], Value::Array(vec![]));
 }
 
 #[test]

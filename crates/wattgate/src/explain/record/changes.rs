@@ -158,6 +158,15 @@ impl Changes {
         true
     }
 
+    /// Whether both runs had the same budgets from start to end.
+    pub(super) fn stood_as(&self, other: &Self) -> bool {
+        let standing = |changes: &Self| -> Option<Vec<_>> {
+            let still = |lane: &Lane| lane.moves.is_empty().then_some((lane.scope, lane.budget));
+            changes.lanes.iter().map(still).collect()
+        };
+        standing(self).is_some_and(|own| Some(own) == standing(other))
+    }
+
     /// Gives `options` the run's budgets, each with its moves.
     pub(super) fn budgets_into(self, options: &mut Options) {
         for Lane { scope, budget, mut moves, .. } in self.lanes {
