@@ -102,6 +102,10 @@ pub fn run(args: Args, configured: Option<Configured>) -> anyhow::Result<ExitCod
         "give a budget to hold, such as --budget 1200W@30s; `wattgate record` only measures"
     );
     let controller = args.control.controller(args.sensor.interval_s)?;
+    let goals = &controller.config().goals;
+    if goals.first_token.or(goals.per_token).is_some() {
+        tracing::warn!("--first-token and --per-token do nothing here: only a gate sees requests");
+    }
     let token = args.admin_token()?;
     let pauses = !args.control.shadow && args.control.policy != PolicySpec::Off;
 

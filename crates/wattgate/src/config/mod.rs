@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::anyhow;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 pub use self::file::File;
@@ -51,12 +51,27 @@ pub enum Purpose {
 pub fn parse(words: Vec<OsString>) -> (Cli, Option<Configured>) {
     let words = attach_negatives(words);
     match Line::read(&words).map(Configured::load) {
-        None => (Cli::try_parse_from(words).unwrap_or_else(|error| console::refuse(&error)), None),
+        None => {
+            let refuse = |error| console::refuse(&with_tip(error, &words));
+            (Cli::try_parse_from(&words).unwrap_or_else(refuse), None)
+        }
         Some(Ok((cli, configured))) => (cli, Some(configured)),
         Some(Err(error)) => {
             console::refuse(&clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")))
         }
     }
+}
+
+/// Clap does not say where a wrapped command goes.
+fn with_tip(mut error: clap::Error, words: &[OsString]) -> clap::Error {
+    let wraps = words.get(1).is_some_and(|name| name == "run" || name == "record");
+    let is_word =
+        error.get(ContextKind::InvalidArg).is_some_and(|it| !it.to_string().starts_with('-'));
+    if error.kind() == ErrorKind::UnknownArgument && wraps && is_word {
+        let tip = "put `--` before the command, as in `-- python job.py`";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 /// Gives a word such as `-5s` to the flag before it, whose parser then says what is wrong with it.

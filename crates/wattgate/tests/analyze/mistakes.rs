@@ -19,6 +19,7 @@ fn bad_input_gives_status_2_one_shape_of_error_and_nothing_on_stdout() {
         ("analyze log.csv --price 1e-2USD/kWh", "neither a file nor a rate"),
         ("analyze log.csv --price 2023_prices_eur_mwh.csv", "neither a file nor a rate"),
         ("analyze log.csv --html a.csv --export a.csv", "named for two outputs"),
+        ("record --out o python job.py", "put `--` before the command"),
         ("demo --out log.csv", "log.csv is a file"),
         ("sweep chat-8b --out log.csv/under", "log.csv is a file"),
         ("grid check log.csv --html log.csv", "is also an input"),
