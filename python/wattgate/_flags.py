@@ -1,5 +1,6 @@
 """Keyword arguments as the command's flags, so that the two never differ."""
 
+import keyword
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ def to_flags(options: Mapping[str, Any]) -> list[str]:
     """`max_violations="2%"` is `--max-violations=2%`. True is a bare flag and a list repeats it."""
     flags = []
     for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
+        flag = "--" + name.removesuffix("_").replace("_", "-")
         if value is True:
             flags.append(flag)
         elif isinstance(value, Mapping):
@@ -35,6 +36,10 @@ def errors_in_keywords() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        flag = r"(?<![\w-])--([a-z][a-z-]*)(?: ?\[?=?<[^>]*>\]?)?"
-        text = re.sub(flag, lambda found: found[1].replace("-", "_") + "=", str(error))
-        raise Error(text) from None
+        # `--gpus` is Docker's.
+        flag = r"(?<![\w-])--(?!gpus\b)([a-z][a-z-]*)(?: ?\[?=?<[^>]*>\]?)?"
+        raise Error(re.sub(flag, lambda found: _keyword(found[1]), str(error))) from None
+
+
+def _keyword(flag: str) -> str:
+    return flag.replace("-", "_") + ("_=" if keyword.iskeyword(flag) else "=")

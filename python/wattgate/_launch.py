@@ -39,7 +39,8 @@ def run(*words: str) -> str:
         encoding="utf-8",
         errors="replace",
     )
-    if done.returncode != 0:
+    # A check that fails exits with 1, and still has its result.
+    if done.returncode != 0 and not (done.returncode == 1 and done.stdout.startswith("{")):
         said = done.stderr.split("\nUsage:")[0].strip()
         raise _native.Error(said.removeprefix("error: ") or f"it ended with {done.returncode}")
     return done.stdout

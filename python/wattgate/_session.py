@@ -191,7 +191,7 @@ class Session:
         if index < 0:
             raise _native.Error("the session has no budget at that index")
         if self._rank:
-            self._rank.set_budget(index, power)
+            self._rank.set_budget(index, str(power))
 
     @contextmanager
     def measure(self) -> Iterator[Energy]:

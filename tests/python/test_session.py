@@ -233,6 +233,13 @@ def test_analyze_says_what_is_wrong():
         wattgate.analyze("missing.csv")
 
 
+def test_analyze_gives_the_result_of_a_check_that_fails(tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("time_s,power_w\n" + "".join(f"{second},400\n" for second in range(60)))
+    result = wattgate.analyze(log, budget="300W@5s", fail_violations="1%", from_="20s")
+    assert (result["verdict"], result["duration_s"]) == ("fail", 39)
+
+
 def test_a_sensor_that_hangs_stops_neither_the_job_nor_its_end(fake_gpus):
     script = """if True:
         import os, pathlib, time, wattgate
