@@ -88,10 +88,13 @@ fn is_whole_job(analysis: &Analysis) -> bool {
     analysis.run.as_ref().is_none_or(RunSummary::is_whole_job)
 }
 
-/// An estimate's name holds its assumptions, such as the watts of a core.
-fn method_of_estimate(analysis: &Analysis) -> Option<&String> {
-    let device = analysis.counted().next()?;
-    device.model.as_ref().filter(|_| analysis.provenance == Provenance::Estimated)
+/// What the CPU estimate of this name assumes, such as `10 W a core`.
+pub fn assumed_rate(model: &str) -> Option<&str> {
+    Some(model.strip_prefix("CPU time of ")?.rsplit_once(" at ")?.1)
+}
+
+fn rate_of(analysis: &Analysis) -> Option<&str> {
+    assumed_rate(analysis.counted().next()?.model.as_ref()?)
 }
 
 fn is_covered(analysis: &Analysis) -> bool {
@@ -176,11 +179,10 @@ fn warnings(runs: &[ComparedRun], unit_of_work: Option<&str>) -> Vec<String> {
         (differ(&|run| run.counted().count()), "These runs cover different numbers of devices."),
         (
             runs.windows(2).any(|two| {
-                let methods =
-                    method_of_estimate(&two[0].analysis).zip(method_of_estimate(&two[1].analysis));
-                methods.is_some_and(|(one, other)| one != other)
+                let rates = rate_of(&two[0].analysis).zip(rate_of(&two[1].analysis));
+                rates.is_some_and(|(one, other)| one != other)
             }),
-            "These runs' power is estimated in different ways, which may be all that differs.",
+            "These runs' power is estimated at different watts for a core, which may be all that differs.",
         ),
     ];
     let mut warnings: Vec<String> =

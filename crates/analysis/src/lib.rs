@@ -49,7 +49,7 @@ mod windows;
 
 pub use aligned::{aligned_total, sensor_average_s};
 pub use analyze::{AnalysisError, Options};
-pub use compare::{Changes, ComparedRun, Comparison, Estimates, compare};
+pub use compare::{Changes, ComparedRun, Comparison, Estimates, assumed_rate, compare};
 pub use cost::{Cost, Rate, RatePeriod, Tariff};
 pub use device::{DeviceStats, EnergyBasis, Throttling};
 pub use distribution::Percentiles;

@@ -96,7 +96,7 @@ fn a_failed_job_a_part_of_one_or_another_estimate_is_no_saving() {
     for (out, more, why) in [
         ("failed", "-- sh job 3", "exit status 3"),
         ("part", "--duration 0.6s -- sh job 0", "a part of"),
-        ("other", "--watts-per-core 2W -- sh job 0", "estimated"),
+        ("other", "--watts-per-core 2W -- sh job 0", "estimated at"),
     ] {
         record(out, more);
         let args = format!("{out} --baseline whole --same-work --fail-energy-rise 3%");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use serde::Deserialize;
-use wattgate_analysis::Analysis;
+use wattgate_analysis::{Analysis, assumed_rate};
 use wattgate_control::{Provenance, Scope};
 use wattgate_report::format::percent;
 
@@ -81,16 +81,15 @@ impl Work {
         }
     }
 
+    fn assumed_rate(&self) -> Option<&str> {
+        assumed_rate(self.devices.iter().find(|device| device.in_total)?.model.as_ref()?)
+    }
+
     pub fn check_comparable(&self, baseline: &Self) -> Result<(), String> {
         let devices = |work: &Self| work.devices.iter().filter(|device| device.in_total).count();
         let devices_of = |work: &Self| match devices(work) {
             1 => "1 device".to_owned(),
             count => format!("{count} devices"),
-        };
-        // An estimate's name holds its assumptions, such as the watts of a core.
-        let method = |work: &Self| {
-            let device = work.devices.iter().find(|device| device.in_total)?;
-            device.model.clone().filter(|_| work.provenance == Provenance::Estimated)
         };
         let (own, other) = match self.scope.zip(baseline.scope) {
             _ if self.provenance != baseline.provenance => {
@@ -100,9 +99,9 @@ impl Work {
             _ if devices(self) != devices(baseline) => {
                 (format!("has {} in its total", devices_of(self)), devices_of(baseline))
             }
-            _ => match method(self).zip(method(baseline)) {
+            _ => match self.assumed_rate().zip(baseline.assumed_rate()) {
                 Some((own, other)) if own != other => {
-                    (format!("is estimated from `{own}`"), format!("from `{other}`"))
+                    (format!("is estimated at {own}"), format!("at {other}"))
                 }
                 _ => return Ok(()),
             },
