@@ -25,6 +25,22 @@ fn flat(budget: &str) -> Scenario {
 }
 
 #[test]
+fn a_server_whose_power_grows_in_step_with_its_batch_is_held_once_it_is_known() {
+    for budget in ["700W", "1000W", "1500W", "2500W"] {
+        let mut scenario = with_budget("chat-8b", budget);
+        let engine = &mut scenario.engine;
+        (engine.step_s, engine.sequence_s, engine.prefill_tokens_per_s) = (0.02, 1e-5, 3e6);
+        (engine.step_w, engine.sequence_w, scenario.gpu.limit_w) = (120.0, 1e5, 5000.0);
+        let setup = settled(&scenario, false, 1);
+        let run = watch(&scenario, &setup, auto(), |_, _| {});
+        let peak_w = run.moments.iter().map(|moment| moment.mean_w).fold(0.0, f64::max);
+        let watts = scenario.budgets[0].watts;
+        assert!(peak_w < 1.3 * watts, "{budget}: {peak_w}");
+        assert!(run.outcome.held && run.outcome.mean_w > 0.8 * watts, "{:?}", run.outcome);
+    }
+}
+
+#[test]
 fn concurrency_that_moves_no_power_is_let_go() {
     let scenario = flat("400W");
     let setup = Setup { warm_up_s: 60.0, ..settled(&scenario, false, 1) };
