@@ -38,7 +38,9 @@ pub enum SpecError {
     Unsound(&'static str),
     #[error("the other load in each `{0}` leaves nothing under its limit")]
     NoRoom(String),
-    #[error("the pool's tree has no unit `{path}`; a unit is written like `{example}`")]
+    #[error(
+        "the pool's tree has no unit `{path}`; write one like `{example}`, or give none where the pool has no tree"
+    )]
     NoSuchUnit { path: String, example: String },
     #[error("there are limits inside `{path}`, so name the member's own unit, like `{example}`")]
     NotInnermost { path: String, example: String },

@@ -20,6 +20,8 @@ const MOST_BODY_BYTES: usize = 4096;
 const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const APPLY_DEADLINE: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(20);
+/// A budget that rises this many times over may have the wrong prefix.
+const SUSPECT_RAISE: f64 = 100.0;
 const LONGEST_NAME: usize = 100;
 const EXAMPLE: &str =
     r#"send JSON such as {"budget": "900W@30s", "shadow": false, "pinned": false, "by": "alice"}"#;
@@ -181,8 +183,11 @@ fn signature(name: Option<&str>, peer: IpAddr, token: Option<&AdminToken>) -> St
 fn describe(steer: Steer, status: &Status) -> String {
     match steer {
         Steer::Budget { place, budget } => {
-            let scope = status.budgets.get(place).and_then(|it| it.scope);
-            format!("budget set to {}", ScopedBudget { scope, budget })
+            let before = status.budgets.get(place);
+            let scope = before.and_then(|it| it.scope);
+            let is_huge = before.is_some_and(|it| budget.watts > SUSPECT_RAISE * it.watts);
+            let doubt = if is_huge { " (far more than before; check its unit)" } else { "" };
+            format!("budget set to {}{doubt}", ScopedBudget { scope, budget })
         }
         Steer::Shadow(true) => "switched to shadow".into(),
         Steer::Shadow(false) => "switched to enforcing".into(),

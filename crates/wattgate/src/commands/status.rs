@@ -142,7 +142,12 @@ pub(super) fn brief(opening: &str, now: &Value) -> Report {
             power(&budget["mean_w"]),
             text(&meter.unwrap_or(now)["provenance"]),
             percent(&budget["recent_violation_share"]),
-            if budget["holding"] == true { "yes" } else { "NO" }.into(),
+            match (budget["holding"] == true, now["state"] == "stale") {
+                (false, _) => "NO",
+                (true, true) => "unknown",
+                (true, false) => "yes",
+            }
+            .into(),
             match cause.as_str() {
                 "set" | "pool" => String::new(),
                 _ => format!("{cause}, from {}", power(own_w)),

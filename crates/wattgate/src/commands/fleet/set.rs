@@ -68,18 +68,27 @@ pub fn run(Args { pool: args, change }: &Args) -> anyhow::Result<ExitCode> {
     let schedule = change.schedule.as_ref().map(Schedule::load).transpose()?;
     let mut pool = args.open()?;
     let new_schedule = (schedule.is_some() || change.no_schedule).then_some(schedule.as_ref());
-    let windows_s = Cell::new(None);
+    let (windows_s, is_tree) = (Cell::new(None), Cell::new(false));
     let edit = |old: Option<Settings>| {
         let was_s = old.as_ref().map(|it| it.spec.window_s);
         let new = change.applied(old, tree.as_ref())?;
         windows_s.set(was_s.zip(Some(new.spec.window_s)));
+        is_tree.set(new.spec.levels.len() > 1);
         Ok(new)
     };
     pool.set(edit, new_schedule)?;
     if let Some((was_s, now_s)) = windows_s.get().filter(|(was_s, now_s)| was_s != now_s) {
         let (was, now) = (format_duration(was_s), format_duration(now_s));
+        let file = if is_tree.get() { " after the fleet file" } else { "" };
         tracing::warn!(
-            "the window was {was} and is now {now}; to keep it, write --budget POWER@{was}"
+            "the window was {was} and is now {now}; to keep it, write --budget POWER@{was}{file}"
+        );
+    } else if let Some((asked, (_, now_s))) = lowest(&change.budgets).zip(windows_s.get())
+        && asked.window_s > now_s
+    {
+        tracing::warn!(
+            "the window stays {}, which the limits inside the tree may need; only a fleet file can lengthen it",
+            format_duration(now_s)
         );
     }
     for warning in

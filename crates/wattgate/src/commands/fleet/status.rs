@@ -129,8 +129,9 @@ fn notes(status: &PoolStatus) -> Vec<String> {
         .filter_map(|it| Some(format!("Refused to {}: {}.", it.name, it.refusal.as_ref()?)));
     let over = status.overview.units.iter().filter_map(|unit| {
         let over_w = unit.draw_w? - unit.budget_w?;
+        let window = format_duration(spec.window_s);
         (over_w > 0.0)
-            .then(|| format!("{} draws {} more than its budget.", unit.path, power(over_w)))
+            .then(|| format!("By the last readings, {} draws {} more than its budget, which limits only the mean over {window}.", unit.path, power(over_w)))
     });
     over.chain(refusals).chain(notes.into_iter().flatten()).collect()
 }
