@@ -182,8 +182,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)} and streams")
     parser.add_argument("--wattgate", type=Path, default="target/release/wattgate")
     parser.add_argument("--workers", type=int, default=1, choices=range(1, MOST_GATE_THREADS + 1))
-    parser.add_argument("--seconds", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=11)
     parser.add_argument("--streams", type=int, default=10_000)
     args = parser.parse_args()
     names, cores = args.cases or [*CASES, "streams"], sorted(os.sched_getaffinity(0))
@@ -206,7 +206,7 @@ def main() -> None:
         print("|---" * 6 + "|")
         for case in (CASES[name] for name in names if name != "streams"):
             # The controller starts at one request at a time, and raises its limit from there.
-            load(proxy, case, 2 * args.seconds, folder)
+            load(proxy, case, 4, folder)
             runs: dict[str, list[Result]] = {name: [] for name in servers}
             for _ in range(args.repeats):
                 for name, server in servers.items():

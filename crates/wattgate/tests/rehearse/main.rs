@@ -193,6 +193,6 @@ fn the_demo_sends_a_scenarios_batch_work_too() {
     let dir = tempfile::tempdir().unwrap();
     let demo =
         json(dir.path(), "demo --scenario priorities-8b --budget 555W --duration 6s --out o");
-    // Its three interactive requests a second come to under 4,000 tokens in that time.
-    assert!(number(&demo["arms"][0], "tokens") > 10_000.0, "{demo}");
+    // Its interactive requests alone draw about 470 W.
+    assert!(number(&demo["arms"][0], "mean_w") > 550.0, "{demo}");
 }
