@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use serde::Deserialize;
-use wattgate_analysis::Analysis;
+use wattgate_analysis::{Analysis, assumed_rate};
 use wattgate_control::{Provenance, Scope};
 use wattgate_report::format::percent;
 
@@ -27,12 +27,15 @@ pub struct Work {
 #[derive(Debug, Deserialize)]
 struct Device {
     in_total: bool,
+    model: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Run {
     ended: bool,
     exit_status: Option<i32>,
+    #[serde(default)]
+    is_cut_short: bool,
 }
 
 /// Reads a saved result, and gives its energy for each token if it has one.
@@ -64,6 +67,9 @@ impl Work {
             Some(Run { exit_status: Some(status), .. }) if same_work && status != 0 => {
                 Err(format!("failed, with exit status {status}"))
             }
+            Some(Run { is_cut_short: true, .. }) if same_work => {
+                Err("was recorded for only a part of its job".into())
+            }
             _ if same_work => Ok(energy_j),
             _ => match self.tokens {
                 Some(tokens) if tokens > 0 => Ok(energy_j / tokens as f64),
@@ -73,6 +79,10 @@ impl Work {
                 ),
             },
         }
+    }
+
+    fn assumed_rate(&self) -> Option<&str> {
+        assumed_rate(self.devices.iter().find(|device| device.in_total)?.model.as_ref()?)
     }
 
     pub fn check_comparable(&self, baseline: &Self) -> Result<(), String> {
@@ -89,7 +99,12 @@ impl Work {
             _ if devices(self) != devices(baseline) => {
                 (format!("has {} in its total", devices_of(self)), devices_of(baseline))
             }
-            _ => return Ok(()),
+            _ => match self.assumed_rate().zip(baseline.assumed_rate()) {
+                Some((own, other)) if own != other => {
+                    (format!("is estimated at {own}"), format!("at {other}"))
+                }
+                _ => return Ok(()),
+            },
         };
         Err(format!("this run {own} and the baseline {other}, so their energy cannot be compared"))
     }
