@@ -11,7 +11,9 @@ from .._native import Error
 
 _SLICE_S = 0.002
 # Three half-precision matrices of this size take 96 MiB of a GPU.
-_GPU_SIZE, _CPU_SIZE = 4096, 128
+_GPU_SIZE = 4096
+# BLAS shares larger ones among threads, which then spin through the filler's rests.
+_CPU_SIZE = 48
 # A slice that takes this many times as long as usual has shared the device with the job.
 _CROWDED = 2.5
 _STAND_BACK_S = 0.02
