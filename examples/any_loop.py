@@ -9,10 +9,10 @@ def work() -> int:
 
 session = wattgate.Session("5W@1s", out="run", sensor="cpu", watts_per_core="10W")
 with session, session.paced():
-    for step in range(4):
+    for step in range(12):
         with session.phase("rollout"), session.measure() as rollout:
             work()
-        session.report(tokens=512, quality=step / 4)
+        session.report(tokens=512, quality=step / 12)
         with session.phase("update"):
             work()
     print(f"the last rollout: {rollout}; the knobs: {session.knobs}")
