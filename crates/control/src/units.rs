@@ -96,7 +96,7 @@ pub fn parse_per(text: &str) -> Option<f64> {
 pub fn parse_ramp(text: &str) -> Result<f64, QuantityError> {
     let rate = || {
         let (power, per) = text.split_once('/')?;
-        Some(parse_power(power).ok()? / parse_per(per)?)
+        Some(parse_power(power).ok()? / parse_per(per)?).filter(|rate| rate.is_finite())
     };
     rate().ok_or_else(|| QuantityError::new(text, "a power per time, such as 100W/s or 10MW/min"))
 }

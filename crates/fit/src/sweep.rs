@@ -53,7 +53,7 @@ impl Evidence {
             (setting.pause_share, setting.cap_w, setting.clock_mhz) == (None, None, None)
                 && trial.mean_w.is_some()
                 && trial.tokens_per_s > 0.0
-                && trial.failed_requests * 10 <= trial.sent_requests
+                && trial.failed_requests <= trial.sent_requests / 10
         };
         let (mut trials, mut warnings): (Vec<&Trial>, _) =
             (sweep.trials.iter().filter(is_steady).collect(), Vec::new());

@@ -56,7 +56,10 @@ impl Rule {
     pub fn ramps(text: &str) -> Result<[Self; 2], RuleError> {
         let read = || {
             let (power, per) = text.split_once('/')?;
-            parse_power(power).ok().zip(parse_per(per))
+            parse_power(power)
+                .ok()
+                .zip(parse_per(per))
+                .filter(|(watts, span_s)| (watts / span_s).is_finite())
         };
         let (watts, span_s) =
             read().ok_or_else(|| not(text, "a power per time, such as 10MW/min or 25MW/5s"))?;

@@ -196,7 +196,9 @@ impl Tally {
         // llama.cpp reports on one choice, however many there are.
         let covers_one = report.predicted.count == Some(tokens);
         match (report.choices, report.index.count) {
-            (2.., _) if covers_one => self.from_totals = tokens.saturating_mul(report.choices),
+            (2.., _) if covers_one => {
+                self.from_totals = self.from_totals.max(tokens.saturating_mul(report.choices));
+            }
             (0, None) if covers_one => self.from_totals = self.from_totals.saturating_add(tokens),
             (2.., _) | (0, None) => self.from_totals = self.from_totals.max(tokens),
             (_, index) => {

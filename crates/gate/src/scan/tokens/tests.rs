@@ -81,6 +81,12 @@ fn only_llama_cpp_usage_is_taken_for_one_choice() {
 }
 
 #[test]
+fn a_later_total_never_lowers_the_count() {
+    let total = |tokens: u32| json!({"choices": [{}, {}], "timings": {"predicted_n": tokens}});
+    assert_eq!(count(&stream(&[total(4), total(2)])), 8);
+}
+
+#[test]
 fn native_dialects_are_counted() {
     let sglang =
         |tokens: u32| json!({"text": "so far", "meta_info": {"completion_tokens": tokens}});
