@@ -73,7 +73,7 @@ impl fmt::Display for Summary {
             writeln!(
                 f,
                 "{}, over it {:.2}% of the time, peak {:.1} W, excess {:.0} J ({provenance})",
-                if standing.holding { "held" } else { "NOT HELD" },
+                verdict(standing),
                 100.0 * standing.violation_share,
                 standing.peak_w,
                 standing.excess_j
@@ -93,5 +93,16 @@ impl fmt::Display for Summary {
             (Some(dir), rows) => writeln!(f, "record: {} ({rows} rows lost)", dir.display()),
             (None, _) => Ok(()),
         }
+    }
+}
+
+/// Holding is judged on recent time under control, and the run may have been worse before it.
+fn verdict(standing: &Standing) -> &'static str {
+    const NOTABLY_WORSE: f64 = 0.01;
+    let was_worse = standing.violation_share > standing.recent_violation_share + NOTABLY_WORSE;
+    match (standing.holding, was_worse) {
+        (false, _) => "NOT HELD",
+        (true, true) => "held only toward the end",
+        (true, false) => "held",
     }
 }
