@@ -95,7 +95,7 @@ impl Status {
     }
 
     pub(crate) fn provenance_of(&self, standing: &Standing) -> Provenance {
-        let meter = self.other_meters.iter().find(|meter| Some(meter.scope) == standing.scope);
+        let meter = standing.scope.and_then(|scope| self.meter(scope));
         meter.map_or(self.provenance, |meter| meter.provenance)
     }
 

@@ -38,7 +38,8 @@ pub fn runs_at(path: &Path) -> Result<Vec<Record>, RecordError> {
 }
 
 /// Puts records on one clock: runs of several machines side by side, or restarts end to end. The
-/// budgets are the records' own if they are restarts under the same ones. `only` keeps devices by id or place.
+/// budgets are the records' own if they are restarts under the same ones. `only` keeps devices by
+/// id or place.
 pub(super) fn load(mut records: Vec<Record>, only: &[String]) -> anyhow::Result<(Trace, Options)> {
     records.sort_by_key(|record| record.manifest().started_at);
     let origin = records.first().map(|first| first.manifest().started_at).unwrap_or_default();
@@ -51,8 +52,7 @@ pub(super) fn load(mut records: Vec<Record>, only: &[String]) -> anyhow::Result<
     let mut trace = TraceBuilder::default();
     trace.set_clock(Clock::Wall { origin, zone: TimeZone::UTC, zone_assumed: false });
     let mut lanes = HashMap::new();
-    let (mut options, mut budgets) = (Options::default(), Vec::new());
-    let (mut are_restarts, mut first_devices) = (true, None);
+    let (mut options, mut terms) = (Options::default(), Vec::new());
     for record in &records {
         let manifest = record.manifest();
         let offset_s = manifest.started_at.duration_since(origin).as_secs_f64();
@@ -79,26 +79,38 @@ pub(super) fn load(mut records: Vec<Record>, only: &[String]) -> anyhow::Result<
             let mut loader = Loader { record: &other, trace, offset_s, alone, tokens: None, meter };
             loader.samples(&mut lanes, &[], &|_| {})?;
         }
-        // A run beside another brings devices of its own, and a budget for those alone.
-        are_restarts &= *first_devices.get_or_insert(lanes.len()) == lanes.len();
         options.events.append(&mut changes.events);
-        budgets.push((changes, manifest.max_violations));
+        let max_violations = manifest.max_violations;
+        terms.push(Terms { changes, max_violations, devices_so_far: lanes.len() });
         if alone {
             options.run = Some(run);
         } else {
             options.tokens = options.tokens.into_iter().chain(tokens).reduce(u64::saturating_add);
         }
     }
-    let are_alike =
-        budgets.windows(2).all(|two| two[0].0.stood_as(&two[1].0) && two[0].1 == two[1].1);
-    if are_alike
-        && are_restarts
-        && let Some((changes, max_violations)) = budgets.pop()
+    if terms.windows(2).all(|two| two[1].carry_on(&two[0]))
+        && let Some(Terms { changes, max_violations, .. }) = terms.pop()
     {
         changes.budgets_into(&mut options);
         options.max_violations = max_violations;
     }
     Ok((trace.finish(), options))
+}
+
+/// What one run was held to.
+struct Terms {
+    changes: Changes,
+    max_violations: Option<f64>,
+    devices_so_far: usize,
+}
+
+impl Terms {
+    /// A run beside another brings devices of its own, and a budget for those alone.
+    fn carry_on(&self, earlier: &Self) -> bool {
+        self.devices_so_far == earlier.devices_so_far
+            && self.max_violations == earlier.max_violations
+            && self.changes.stood_as(&earlier.changes)
+    }
 }
 
 /// Each other meter's manifest gives the places of its budgets, and the total's fill the rest.
